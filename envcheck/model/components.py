@@ -17,7 +17,7 @@ from envcheck.model.three_valued import ANY_VERSION, all_hold, any_holds
 # Why some copies of a component count, and others do not
 Basis = Literal["loaded", "default", "installed", "absent"]
 
-FIX_COULD_NOT_LOOK = "Remove what kept envcheck from looking, or waive this finding."
+FIX_COULD_NOT_LOOK = "Fix the problem that prevented the inspection, or waive this finding."
 
 # A line of a script that runs Environment Modules or Lmod
 _MODULE_COMMAND = re.compile(r"\b(module|ml)\s|modulecmd|/lmod\b")
@@ -108,7 +108,7 @@ def _describe_absence(name: str, unseen: str) -> str:
     if unseen and name == "cray-cdt":
         return f"the {title} release is not known ({unseen})"
     if unseen:
-        return f"{title} could not be looked for ({unseen})"
+        return f"{title} could not be searched for ({unseen})"
     if is_module(name):
         return f"no {title} is loaded"
     return f"{title} is not installed"
@@ -148,11 +148,11 @@ def unseen_reasons(facts: Facts, name: str) -> tuple[str, ...]:
     """Return the reasons why the target may have a copy of a component that the facts lack."""
     if name.startswith(MODULE_PREFIX):
         if facts.modules is None:
-            return ("these facts do not cover modules",)
+            return ("these facts do not include modules",)
         return unapplied_module_commands(facts)
 
     if name not in facts.components:
-        return ("these facts do not cover it",)
+        return ("these facts do not include it",)
     if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
         return (facts.modules.cray.no_release,)
 
@@ -214,6 +214,6 @@ def advise_on_unknown(facts: Facts, name: str) -> str:
         return FIX_COULD_NOT_LOOK
 
     return (
-        'Ask for no more digits than are known (or "*"), '
-        f"or install a {spec_of(name).title} that states its version."
+        'Require only as many version digits as are known (or "*"), or install a '
+        f"{spec_of(name).title} that reports its version."
     )

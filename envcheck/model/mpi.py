@@ -96,7 +96,7 @@ def mpi_title(mpi: MpiLibrary | Launcher) -> str:
     if mpi.implementation:
         return f"{BY_NAME[mpi.implementation].title} {mpi.version or ''}".rstrip()
     if mpi.family == "mpich":
-        return "an MPI of MPICH's ABI"
+        return "an MPI with the MPICH ABI"
     return "an unknown MPI"
 
 
@@ -140,7 +140,7 @@ def _describe_bad_library(problem: Problem) -> str:
     if problem.provider:
         provider = problem.provider.path
     else:
-        provider = problem.name or "the libraries beside it"
+        provider = problem.name or "the libraries next to it"
 
     if problem.lacks:
         symbols = format_list(problem.lacks, total=problem.lacks_count)

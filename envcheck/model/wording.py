@@ -11,11 +11,11 @@ from envcheck.core.formats.sonames import library_name
 
 _ROUTES = {
     "cache": "ld.so.cache",
-    "default": "default folder",
+    "default": "default directory",
     "path": "opened by its path",
     "package": "opened first by the Python package",
     "observed": "seen in the running process",
-    "elsewhere": "on no search path",
+    "elsewhere": "not on the library search path",
 }
 _LABELS_OF_GOOD_COPIES = ("hidden", "sound")
 
@@ -127,7 +127,7 @@ def advise_hiding_copy(copy: Copy) -> str:
     if copy.via == "preload":
         return f"Remove {directory} from {copy.owner}"
     if copy.via == "cache":
-        return f"Take {directory} out of /etc/ld.so.conf.d and run ldconfig"
+        return f"Remove {directory} from /etc/ld.so.conf.d and run ldconfig"
     return f"Remove or upgrade {copy.path}"
 
 

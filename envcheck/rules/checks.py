@@ -14,12 +14,12 @@ _MAX_VALUES_SHOWN = 6
 
 @rule("check")
 def check(case: Case) -> Iterator[Finding]:
-    """A command from the matrix's [[check]] fails, or its output is not as stated.
+    """A command from the matrix's [[check]] fails, or its output is not as specified.
 
-    Cause: It does not start, does not exit 0 in time, lacks a pattern of `find` or `figures`,
-    prints one of `forbid`, or repeats a value of `distinct`.
+    Cause: The command does not start or does not exit 0 in time. Or its output does not match a
+    pattern in `find` or `figures`, matches a pattern in `forbid`, or repeats a value of `distinct`.
 
-    Fix: The finding has the end of its output. Mend the target, or the pattern.
+    Fix: The finding shows the end of the output. Fix the target, or correct the pattern.
     """
     results = {result.name: result for result in case.facts.checks}
 
@@ -31,9 +31,9 @@ def check(case: Case) -> Iterator[Finding]:
             yield finding(spec.name, Outcome.SKIP, message, fix=f"Run with --tier {spec.tier}.")
         else:
             message = (
-                f"The check {spec.name} is declared, and these facts were gathered without it."
+                f"The check {spec.name} is declared, and these facts were collected without it."
             )
-            fix = "Gather them again with this matrix."
+            fix = "Collect the facts again with this matrix."
             yield finding(spec.name, Outcome.UNKNOWN, message, fix=fix, declared=True)
 
 
@@ -44,9 +44,9 @@ def _judge_result(spec: Check, result: Checked) -> Finding:
         return finding(spec.name, Outcome.PASS, message)
 
     if result.timed_out:
-        fix = "Raise its timeout, or find what it waits for."
+        fix = "Increase its timeout, or find out what it is waiting for."
     else:
-        fix = "Mend what its output shows, or the check."
+        fix = "Fix the problem shown in its output, or correct the check in the matrix."
 
     return finding(
         subject=spec.name,
@@ -63,7 +63,7 @@ def _list_output_problems(spec: Check, result: Checked) -> list[str]:
 
     for pattern in result.missing:
         if pattern in spec.find:
-            problems.append(f"printed no /{pattern}/")
+            problems.append(f"printed nothing that matches /{pattern}/")
         else:
             problems.append(f"printed no number for /{pattern}/")
 
@@ -72,7 +72,8 @@ def _list_output_problems(spec: Check, result: Checked) -> list[str]:
     if spec.distinct and (len(values) < 2 or has_repeats):
         shown = format_list(values, _MAX_VALUES_SHOWN) or "nothing"
         problems.append(
-            f"gave {shown} for /{spec.distinct}/, and not two or more values that all differ"
+            f"gave {shown} for /{spec.distinct}/, but two or more values that all differ are "
+            "required"
         )
 
     return problems

@@ -23,7 +23,8 @@ def reference(case: Case) -> Iterator[Finding]:
     """A measured figure is outside the tolerance of its [[reference]].
 
     Cause: The node or the image has become slower or faster, or the reference is for another
-    machine. One that names a host applies only on a machine with that host's GPU and node name.
+    machine. A reference that names a host applies only on a machine with that host's GPU and node
+    name.
 
     Fix: Look for what changed: the transport, a PCIe or NVLink link, a library. If the new figure
     is right, update it.
@@ -39,8 +40,8 @@ def reference(case: Case) -> Iterator[Finding]:
             yield finding(row.figure, Outcome.SKIP, message, fix=fix, host=host)
         elif host and not _is_this_machine(case, host):
             message = (
-                f"{row.figure} was not held to the reference of {host.name}, "
-                "since this machine is not one."
+                f"{row.figure} was not checked against the reference for {host.name}, because "
+                "this machine does not match that host."
             )
             yield finding(row.figure, Outcome.SKIP, message, host=host)
         elif host or not _has_host_reference(case, row.figure):
@@ -61,8 +62,11 @@ def _judge_reference(
     if any(check.name in checks_run for check in checks):
         return
 
-    message = f"{row.figure} has a reference, and was not measured."
-    fix = "Mend what kept it from being measured, or give the reference a host on which it can be."
+    message = f"{row.figure} has a reference, but was not measured."
+    fix = (
+        "Fix the problem that prevented the measurement, or limit the reference to a host where "
+        "it can be measured."
+    )
     yield finding(row.figure, Outcome.UNKNOWN, message, fix=fix, declared=True, host=host)
 
 

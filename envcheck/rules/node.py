@@ -43,11 +43,11 @@ def _run_health_rule(case: Case, judge: _HealthRule) -> Iterator[Finding]:
 
 @rule("gpu-driver", explained_by=["device-access"], tags=[Tag.ACCELERATOR])
 def gpu_driver(case: Case, causes: Causes) -> Iterator[Finding]:
-    """The GPU driver gives an error, crashes or hangs when it is asked about its GPUs.
+    """The GPU driver returns an error, crashes or hangs when its GPUs are queried.
 
     Cause: A GPU has failed, the driver is stuck, or a container has lost its devices, which NVML
-    reports as error 999. The question is put through NVML or AMD SMI, at tier `gpu` and by
-    `health`. A driver that is still starting when the time is up is unknown.
+    reports as error 999. The query is made through NVML or AMD SMI, at tier `gpu` and by `health`.
+    A driver that is still starting at the timeout is reported as `unknown`.
 
     Fix: Restart the container. If the host's own tools fail too, read its kernel log, then reset or
     reboot.
@@ -76,11 +76,11 @@ def _has_failed_to_start(case: Case, stack: str) -> bool:
 
 @rule("driver-mismatch", tags=[Tag.DRIVER_MISMATCH])
 def driver_mismatch(case: Case) -> Iterator[Finding]:
-    """NVIDIA's kernel module and its libraries are of different releases.
+    """NVIDIA's kernel module and its libraries are from different releases.
 
     Cause: The driver's packages were upgraded while the old module stayed loaded, or a container
-    has its own copy. Every digit counts. A forward-compatibility libcuda differs by design, and WSL
-    has no such module.
+    has its own copy. The versions must match exactly. A forward-compatibility libcuda differs by
+    design, and WSL has no such module.
 
     Fix: Reboot or reload the modules. In a container, remove the image's copy of the driver.
     """
@@ -89,22 +89,23 @@ def driver_mismatch(case: Case) -> Iterator[Finding]:
 
 @rule("gpu-count")
 def gpu_count(case: Case) -> Iterator[Finding]:
-    """The job sees another number of GPUs than the matrix's `gpus`.
+    """The job sees a different number of GPUs than the matrix's `gpus`.
 
-    Cause: It was given too few, a variable such as CUDA_VISIBLE_DEVICES hides some, or one has
-    dropped off the bus. Each MIG instance counts as a GPU. Fewer fails, and more warns.
+    Cause: The job was given too few GPUs, a variable such as CUDA_VISIBLE_DEVICES hides some, or
+    one has dropped off the bus. Each MIG instance counts as a GPU. Too few GPUs is a failure, and
+    too many is a warning.
 
-    Fix: Give the job its GPUs, or correct `gpus`.
+    Fix: Allocate the expected GPUs to the job, or correct `gpus`.
     """
     if case.matrix.gpus is None:
         return
 
     node = effective_node(case)
     if case.facts.tier != "gpu":
-        message = f"Whether the job sees {case.matrix.gpus} GPUs is told only at tier gpu."
+        message = f"Checking that the job sees {case.matrix.gpus} GPUs needs tier gpu."
         yield finding("gpus", Outcome.SKIP, message, fix="Run with --tier gpu where the job runs.")
     elif node is None:
-        message = "The GPUs were not looked at."
+        message = "The GPUs were not inspected."
         yield finding("gpus", Outcome.UNKNOWN, message, fix="Validate again.", declared=True)
     else:
         for verdict in gpus.check_gpu_count(node, expected_hardware(case)):
@@ -128,12 +129,12 @@ def _check_runtime_count(case: Case, node: Node, verdict: Finding) -> Finding:
         return verdict
 
     message = (
-        f"{API_NAMES[driver.stack]} counts {len(runtime.gpus)} of the {count_gpus(case, node)} GPUs "
-        f"that {driver.source} lists, and the matrix expects {expected.gpus}."
+        f"{API_NAMES[driver.stack]} counts {len(runtime.gpus)} of the {count_gpus(case, node)} "
+        f"GPUs that {driver.source} lists, and the matrix expects {expected.gpus}."
     )
     fix = (
-        "Let the job open the device file of each GPU, "
-        "and look in the kernel log for one that did not start."
+        "Give the job access to the device file of each GPU, and check the kernel log for a GPU "
+        "that failed to initialize."
     )
     return finding("gpus", Outcome.FAIL, message, fix=fix, declared=True)
 
@@ -144,10 +145,10 @@ def gpu_state(case: Case) -> Iterator[Finding]:
 
     Cause: It has had an uncorrected ECC error since the driver was loaded, could not remap a memory
     row, or no longer answers, or the driver asks for a recovery action such as a reset. Corrected
-    errors, and those from before the last reset, do not count. A row or a page that waits for the
-    next reset warns.
+    errors, and those from before the last reset, do not count. A row remapping or page retirement
+    that is pending until the next reset is a warning.
 
-    Fix: Drain the node and reset the GPU. If it comes back, run `dcgmi diag` or the vendor's
+    Fix: Drain the node and reset the GPU. If the problem returns, run `dcgmi diag` or the vendor's
     diagnostics.
     """
     yield from _run_health_rule(case, gpus.check_gpu_state)
@@ -157,24 +158,23 @@ def gpu_state(case: Case) -> Iterator[Finding]:
 def nvlink(case: Case) -> Iterator[Finding]:
     """The NVSwitch fabric is not ready or not healthy, or a GPU's NVLinks are down.
 
-    Cause: Fabric Manager is not running on the host, or is of another version than the driver; CUDA
+    Cause: Fabric Manager is not running on the host, or its version differs from the driver's; CUDA
     then fails with error 802. Or one GPU is degraded, or has lost all the links that the others on
-    its board have. Fewer links, and a fabric with limited capacity, warn. PCIe cards need neither
-    Fabric Manager nor a bridge.
+    its board have. Losing only some links, or a fabric with limited capacity, is a warning. PCIe
+    cards need neither Fabric Manager nor a bridge.
 
-    Fix: Start nvidia-fabricmanager of the driver's very version on the host. Reset a GPU that has
-    lost its links.
+    Fix: On the host, start nvidia-fabricmanager with exactly the same version as the driver. Reset
+    a GPU that has lost its links.
     """
     yield from _run_health_rule(case, judge_nvlink)
 
 
 @rule("fabric-ports", tags=[Tag.FABRIC])
 def fabric_ports(case: Case) -> Iterator[Finding]:
-    """The matrix's `fabric` has no active port where the job runs, \
-or a port that NCCL_IB_HCA names is down.
+    """The job has no active port for the matrix's `fabric`, or a port in NCCL_IB_HCA is down.
 
     Cause: The adapter's driver is not loaded, a cable or a switch port is down, or InfiniBand has
-    no subnet manager. Other ports may be down, as those without a cable are.
+    no subnet manager. Other ports, such as those without a cable, are allowed to be down.
 
     Fix: Bring the port up, or correct `fabric` or NCCL_IB_HCA.
     """
@@ -184,19 +184,23 @@ or a port that NCCL_IB_HCA names is down.
         yield from devices.check_fabric_ports(node, expected_hardware(case), selected_adapters)
     elif case.matrix.fabric:
         message = (
-            "Ports are judged only on a node or in a running container that has "
-            "GPUs or fabric devices."
+            "Ports are checked only on a node or in a running container that has GPUs or fabric "
+            "devices."
         )
-        yield finding(case.matrix.fabric, Outcome.SKIP, message, fix="Validate there too.")
+        yield finding(
+            case.matrix.fabric,
+            Outcome.SKIP,
+            message,
+            fix="Also run envcheck on such a node or container.",
+        )
 
 
 @rule("gpudirect")
 def gpudirect(case: Case) -> Iterator[Finding]:
-    """InfiniBand or RoCE adapters cannot reach the memory of NVIDIA GPUs, \
-so traffic is copied through the host's.
+    """InfiniBand or RoCE adapters cannot access NVIDIA GPU memory, so data is copied via the host.
 
-    Cause: No peer-memory module is loaded, and DMA-BUF, which does without, needs NVIDIA's open
-    kernel module and Linux 5.12. The job runs, more slowly.
+    Cause: No peer-memory module is loaded, and DMA-BUF, the alternative, needs NVIDIA's open kernel
+    module and Linux 5.12. The job still runs, but more slowly.
 
     Fix: Run `modprobe nvidia-peermem` on the host, or install the open kernel module.
     """
@@ -223,11 +227,11 @@ so traffic is copied through the host's.
 
 @rule("device-access", tags=[Tag.FABRIC])
 def device_access(case: Case) -> Iterator[Finding]:
-    """The job may not open the device files of its GPUs or its fabric.
+    """The job has no permission to open the device files of its GPUs or its fabric.
 
     Cause: The container was not given them, or the job's user is not in the group that owns them. A
-    group of the same name in the image is not that group. rocm-smi works even so, and nvidia-smi
-    without /dev/nvidia-uvm.
+    group of the same name in the image is not that group. rocm-smi still works in this state, and
+    nvidia-smi works without /dev/nvidia-uvm.
 
     Fix: Pass the devices with --device, and add the owning group by its number with --group-add.
     """
@@ -241,8 +245,9 @@ def shared_memory(case: Case) -> Iterator[Finding]:
     """/dev/shm is too small for a job with several GPUs.
 
     Cause: Containers get 64 MiB by default, and NCCL and RCCL keep buffers there for each pair of
-    ranks. That size fails, and under 1 GiB warns. NCCL 2.24 and later prefer other memory from
-    driver 560 on, so there it only warns. With NCCL_SHM_DISABLE=1 it does not matter.
+    ranks. That size is a failure, and less than 1 GiB is a warning. NCCL 2.24 and later prefer
+    other memory from driver 560 on, so there it only warns. With NCCL_SHM_DISABLE=1 it does not
+    matter.
 
     Fix: Use --shm-size=1g or more, or --ipc=host; in a pod, mount an emptyDir with `medium: Memory`
     there.
@@ -257,9 +262,9 @@ def shared_memory(case: Case) -> Iterator[Finding]:
         return
 
     if size:
-        message = f"/dev/shm holds {_format_size(size)}, for {number_of_gpus} GPUs."
+        message = f"/dev/shm is {_format_size(size)} for {number_of_gpus} GPUs."
     else:
-        message = f"There is no /dev/shm, for {number_of_gpus} GPUs."
+        message = f"There is no /dev/shm, and the job has {number_of_gpus} GPUs."
 
     if size >= _GIB:
         yield finding("/dev/shm", Outcome.PASS, message)
@@ -267,12 +272,12 @@ def shared_memory(case: Case) -> Iterator[Finding]:
 
     if size > _DOCKER_SHM_SIZE:
         outcome = Outcome.WARN
-        effect = "Collectives and data loaders may run out."
+        effect = "Collectives and data loaders may run out of shared memory."
     elif size > 0 and avoids_dev_shm(case):
         outcome = Outcome.WARN
         effect = (
-            "This NCCL prefers other memory, but runs out where NUMA calls are denied, "
-            "as in Docker."
+            "This NCCL prefers other memory, but runs out of shared memory where NUMA calls are "
+            "denied, as in Docker."
         )
     else:
         outcome = Outcome.FAIL
@@ -287,11 +292,11 @@ def shared_memory(case: Case) -> Iterator[Finding]:
 
 @rule("locked-memory", tags=[Tag.LAUNCH_LIMITS])
 def locked_memory(case: Case) -> Iterator[Finding]:
-    """The job may not lock the memory that RDMA registers.
+    """The job is not allowed to lock the memory that RDMA registers.
 
     Cause: Its memlock limit is low and it lacks CAP_IPC_LOCK, so ibv_reg_mr fails with "Cannot
     allocate memory". The limit comes from whatever starts the job, and not from limits.conf in an
-    image. From 1 GiB it only warns.
+    image. A limit of 1 GiB or more is only a warning.
 
     Fix: Use --ulimit memlock=-1 or --cap-add IPC_LOCK; under Slurm, set LimitMEMLOCK=infinity for
     slurmd.
@@ -336,7 +341,7 @@ def open_files(case: Case) -> Iterator[Finding]:
     """A job with several GPUs or RDMA cannot raise its limit on open files above 1024.
 
     Cause: Each connection between ranks, and each tensor that a data loader shares, takes a
-    descriptor. The hard limit is judged, since a process can raise the soft one itself.
+    descriptor. The hard limit is checked, since a process can raise the soft one itself.
 
     Fix: Use --ulimit nofile=65536, or raise LimitNOFILE for the service that starts the job.
     """

@@ -14,11 +14,11 @@ from envcheck.rules.engine.define import finding, rule
 
 @rule("variable-path")
 def variable_path(case: Case) -> Iterator[Finding]:
-    """A variable names a folder that is not there.
+    """A variable points to a directory that does not exist.
 
-    Cause: A build step removed the folder, or it is under /root, which no other user can read. A
-    folder on LD_LIBRARY_PATH that does not exist is normal, since hosts mount their drivers there;
-    it warns only where `lib` was written for `lib64`.
+    Cause: A build step removed the directory, or it is under /root, which no other user can read. A
+    directory on LD_LIBRARY_PATH that does not exist is normal, since hosts mount their drivers
+    there; it warns only where `lib` was written for `lib64`.
 
     Fix: Correct the variable, or unset it.
     """
@@ -35,8 +35,8 @@ def variable_path(case: Case) -> Iterator[Finding]:
     if settings.misspelt:
         written = format_list(list(settings.misspelt))
         intended = format_list(list(settings.misspelt.values()))
-        message = f"LD_LIBRARY_PATH names {written}, but the libraries are in {intended}."
-        yield finding("LD_LIBRARY_PATH", Outcome.WARN, message, fix=f"Write {intended} instead.")
+        message = f"LD_LIBRARY_PATH contains {written}, but the libraries are in {intended}."
+        yield finding("LD_LIBRARY_PATH", Outcome.WARN, message, fix=f"Use {intended} instead.")
 
 
 @rule("login-environment")
@@ -44,8 +44,8 @@ def login_environment(case: Case) -> Iterator[Finding]:
     """/etc/environment has drifted from the image's variables.
 
     Cause: Ranks that are started over ssh get /etc/environment, and not the image's ENV. Where an
-    image repeats its search paths there and they differ, those ranks find other programs and
-    libraries than the first one.
+    image repeats its search paths there and they differ, those ranks find different programs and
+    libraries than the first rank.
 
     Fix: Write the same value in both, as the last step of the build.
     """
@@ -71,10 +71,10 @@ def login_environment(case: Case) -> Iterator[Finding]:
 
 @rule("component-copies")
 def component_copies(case: Case) -> Iterator[Finding]:
-    """Copies of a component that the matrix's `agree` names are of different versions.
+    """Copies of a component listed in the matrix's `agree` have different versions.
 
-    Cause: The base image moved on, and a second copy that was pinned to match it did not. Which one
-    a program gets then depends on how it is started.
+    Cause: The base image was updated, but a second copy that was pinned to match it was not. Which
+    one a program gets then depends on how it is started.
 
     Fix: Pin both to one version, or remove one.
     """
@@ -101,9 +101,9 @@ def _judge_copies(name: str, component: Component | None) -> Finding:
         return finding(
             subject=name,
             outcome=Outcome.UNKNOWN,
-            message=f"Whether the copies of {title} agree cannot be told.",
+            message=f"Cannot determine whether the copies of {title} have the same version.",
             evidence=evidence,
-            fix="Remove all but one, and make every folder readable.",
+            fix="Remove all but one, and make every directory readable.",
             declared=True,
         )
 

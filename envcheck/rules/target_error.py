@@ -9,9 +9,9 @@ TARGET_ERROR = define_rule_without_check(
     """The target could not be inspected, so nothing is known about it.
 
     Cause: The image or container does not exist, the engine is not running, a node is down, saved
-    facts are damaged, or the collector was ended. The exit status is 3, and no waiver applies.
+    facts are damaged, or the collector was killed. The exit status is 3, and no waiver applies.
 
-    Fix: The message gives the engine's own words and what to change.
+    Fix: The message quotes the engine's error and says what to change.
     """,
 )
 

@@ -53,8 +53,8 @@ def jit_tools(case: Case) -> Iterator[Finding]:
 
 def _judge_tools(package: str, tools: Tools | None) -> Iterator[Finding]:
     if tools is None:
-        message = f"The compilers of {package} could not be looked for."
-        fix = "Make the folders on PATH readable."
+        message = f"The compilers of {package} could not be searched for."
+        fix = "Make the directories on PATH readable."
         yield finding(package, Outcome.UNKNOWN, message, fix=fix, declared=True)
         return
 
@@ -124,7 +124,7 @@ def _judge_libcuda_link(case: Case, framework: Framework, tools: Tools) -> Itera
         return
 
     message = f"This {framework.title} links with -lcuda, and there is no libcuda.so."
-    fix = f"Link libcuda.so to libcuda.so.1, or upgrade {framework.title}."
+    fix = f"Symlink libcuda.so to libcuda.so.1, or upgrade {framework.title}."
     for host in case.hosts("cuda"):
         if host.runtime == "none":  # each container runtime makes this link itself
             yield finding("libcuda.so", Outcome.FAIL, message, fix=fix, host=host)

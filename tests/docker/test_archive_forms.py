@@ -83,7 +83,7 @@ def test_a_finding_names_the_layer_and_the_instruction(image):
     instruction = "RUN conda install -c https://<hidden>@conda.example nccl=2.14.3"
     assert found.evidence[-2].endswith("/libtorch_cuda.so: RUN pip install torch==2.6.0")
     assert (found.evidence[-3], found.evidence[-1]) == (
-        f"layer    3 of 4 ({record['RootFS']['Layers'][2][:19]}) brought {NCCL}: {instruction}",
+        f"layer    3 of 4 ({record['RootFS']['Layers'][2][:19]}) added {NCCL}: {instruction}",
         "set by   step 3: ENV LD_LIBRARY_PATH=/opt/conda/lib",
     )
     assert verdict.report.targets[0].id == record["Id"]

@@ -75,7 +75,7 @@ def judge_fit(case: Case, library: DeviceCode, gpu: Gpu, driver: str | None) -> 
     if library.unknown:
         return Fit("unknown", library.unknown)
     if cubins:
-        return Fit("unknown", "whether a Jetson runs another chip's cubin is not known")
+        return Fit("unknown", "it is not known whether a Jetson runs another chip's cubin")
     if ptx is None:
         return Fit("none")
     if needed_driver:

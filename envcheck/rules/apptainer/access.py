@@ -17,18 +17,18 @@ _MAX_EVIDENCE_LINES = 5
 
 @rule("apptainer-access", tags=[Tag.BACKGROUND])
 def apptainer_access(case: Case) -> Iterator[Finding]:
-    """A file that the job needs is out of reach of the user whom Apptainer runs it as.
+    """A file that the job needs is not accessible to the user that Apptainer runs the job as.
 
     Cause: Apptainer ignores the image's USER. The job runs as its caller, with the caller's home
-    and the host's /tmp. So each file must be readable by all, behind folders that all may enter.
-    What the job does not load, such as leftovers in /root, does not count.
+    and the host's /tmp. So each file must be readable by all, in directories that all users can
+    enter. What the job does not load, such as leftovers in /root, does not count.
 
     Fix: Install under /opt or /usr/local, and run `chmod -R a+rX` on it.
     """
     apptainer = case.facts.apptainer
     for host in list_apptainer_hosts(case):
         if apptainer is None:
-            yield _report_unseen({"the image": "these facts hold nothing about Apptainer"}, host)
+            yield _report_unseen({"the image": "these facts contain nothing about Apptainer"}, host)
         else:
             yield from _judge_access(case, apptainer, host)
 
@@ -52,9 +52,9 @@ def _report_unseen(reasons_by_path: dict[str, str], host: Host | None) -> Findin
     return finding(
         subject="files",
         outcome=Outcome.UNKNOWN,
-        message="Whether any user can read what the job needs is not known.",
+        message="Cannot determine whether every user can read the files that the job needs.",
         evidence=evidence[:_MAX_EVIDENCE_LINES],
-        fix="Gather the facts again, as a user who may read the whole image.",
+        fix="Collect the facts again, as a user who can read the whole image.",
         host=host,
     )
 

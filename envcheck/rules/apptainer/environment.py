@@ -21,7 +21,7 @@ def _rests_on_nothing(facts: Facts, finding: Finding) -> list[str]:
 def apptainer_environment(case: Case) -> Iterator[Finding]:
     """The scripts in /.singularity.d/env were not run, do not parse, or stop every command.
 
-    Cause: `%environment` is shell code. Tier `static` works out plain exports and runs nothing, so
+    Cause: `%environment` is shell code. Tier `static` evaluates plain exports and runs nothing, so
     what any other line does is not known. From tier `exec` on, Apptainer itself runs the scripts.
 
     Fix: Use `--tier exec` on a machine with Apptainer, or write the variables out as plain exports.
@@ -41,12 +41,12 @@ def apptainer_environment(case: Case) -> Iterator[Finding]:
         message = (
             f"`apptainer exec` {effect}, because of a fault in {ENV_DIRECTORY}: {scripts.failure}"
         )
-        fix = "Mend that line of %environment, or the ENV that it comes from, and rebuild."
+        fix = "Fix that line of %environment, or the ENV that it comes from, and rebuild."
         yield finding(_SUBJECT, Outcome.FAIL, message, evidence=evidence, fix=fix)
     elif scripts.code and not scripts.applied:
         message = (
-            "The environment scripts hold more than plain exports, and were not run. "
-            "Their variables are a guess."
+            "The environment scripts contain more than plain exports, and were not run. Their "
+            "variables are a guess."
         )
         fix = (
             "Run with --tier exec on a machine with Apptainer, "

@@ -26,14 +26,14 @@ _LATER_ROUTES = ("runpath", "cache", "default")
 
 @rule("apptainer-host-libraries")
 def apptainer_host_libraries(case: Case) -> Iterator[Finding]:
-    """`--nv` replaces an OpenGL or OpenCL library of the job's \
-with one that may need a newer glibc.
+    """`--nv` replaces an OpenGL or OpenCL library of the job with one that may need a newer glibc.
 
     Cause: With the driver, `--nv` mounts the host's libGL, libGLX, libEGL and the like, which are
-    built for the host's glibc. Before Apptainer 1.5 they win over the image's system folders. CUDA
-    alone is not affected. At tier `gpu` the real files are judged, by `symbol-version`.
+    built for the host's glibc. Before Apptainer 1.5 they take precedence over the image's system
+    directories. CUDA alone is not affected. At tier `gpu` the real files are checked, by
+    `symbol-version`.
 
-    Fix: Use a base image as new as the host's, or put the image's own folder on LD_LIBRARY_PATH.
+    Fix: Use a base image as new as the host's, or put the image's own directory on LD_LIBRARY_PATH.
     """
     replaced = _find_replaced_libraries(case)
     if case.facts.apptainer is None or not replaced:

@@ -14,7 +14,7 @@ _MAX_PLATFORMS_SHOWN = 20
 def other_platforms(case: Case) -> Iterator[Finding]:
     """The image is also built for other platforms, which were not checked.
 
-    Cause: Each platform of a multi-platform image has files of its own, and one run judges one
+    Cause: Each platform of a multi-platform image has files of its own, and one run checks one
     platform: the one that `--platform` names, or else this machine's.
 
     Fix: Run once more with `--platform` for each platform that you deploy.

@@ -18,7 +18,7 @@ def tier(case: Case) -> Iterator[Finding]:
 
     Cause: Tier `static` reads files and runs nothing; `exec` also runs imports, and `gpu` kernels.
     A target that cannot run the collector gets `static`. The run does not pass if a deeper tier was
-    asked for by name, or if the engine could not start the container.
+    requested explicitly, or if the engine could not start the container.
 
     Fix: Use `--tier exec` on an image with Python 3.7 or later, for the CPU of this machine. For
     `gpu`, the engine needs the NVIDIA Container Toolkit or a CDI specification.
@@ -48,11 +48,14 @@ def _report_nothing_run(case: Case) -> Finding:
     was_asked_for = case.asked_tier not in (None, "static")
     was_wanted = case.asked_tier != "static"
     if was_wanted and facts.fallback is Fallback.ENGINE:
-        fix = "Fix what the engine names. To judge only the files, run with --tier static."
+        fix = (
+            "Fix the error that the container engine reports. To check only the files, run with "
+            "--tier static."
+        )
         return finding("exec", Outcome.UNKNOWN, message, fix=fix, declared=True)
 
     if was_asked_for or (was_wanted and facts.fallback is Fallback.COLLECTOR):
-        fix = "Remove that cause, or run with --tier static."
+        fix = "Fix the problem above, or run with --tier static to check only the files."
         return finding("exec", Outcome.UNKNOWN, message, fix=fix, declared=was_asked_for)
 
     if facts.tier_limit:
@@ -69,8 +72,8 @@ def _report_unreachable_gpu(case: Case, reason: str) -> Finding:
         outcome=Outcome.FAIL if is_failure else Outcome.WARN,
         message=f"No GPU reached the container: {reason.removesuffix('.')}.",
         fix=(
-            "Install and configure the NVIDIA Container Toolkit, or mend what the engine names. "
-            "--tier exec leaves the GPUs out."
+            "Install and configure the NVIDIA Container Toolkit, or fix the error that the "
+            "container engine reports. --tier exec runs without GPUs."
         ),
     )
 
@@ -90,9 +93,9 @@ def entrypoint_environment(case: Case) -> Iterator[Finding]:
     wrapper that crashes fails. One that exits or waits is `unknown`, since it may only lack a
     secret, a volume or the network.
 
-    Fix: Fix what the ENTRYPOINT's last output names, or give it what it needs with `--env` and
-    `--engine-option`. Name an application's environment with `--python` and `--env`, or set it with
-    ENV in the image.
+    Fix: Fix the error shown in the ENTRYPOINT's last output, or give it what it needs with `--env`
+    and `--engine-option`. Name an application's environment with `--python` and `--env`, or set it
+    with ENV in the image.
     """
     activation = case.facts.activation
     if activation is None:
@@ -140,10 +143,10 @@ def _report_failed_entrypoint(
     reason = activation.reason.removesuffix(".")
     if activation.failure is EntrypointFailure.STOPPED:
         outcome = Outcome.UNKNOWN
-        message = f"Whether a job starts, and with which variables, is not known: {reason}."
+        message = f"Cannot determine whether a job starts, or with which variables: {reason}."
         fix = (
-            "Fix that cause. If the ENTRYPOINT needs a variable or a volume, "
-            "give it with --env or --engine-option."
+            "Fix the error above. If the ENTRYPOINT needs a variable or a volume, give it with "
+            "--env or --engine-option."
         )
     else:
         outcome = Outcome.FAIL

@@ -24,18 +24,19 @@ NOTHING_CHECKED = define_rule_without_check(
     """Nothing was checked, or no GPU code was checked against a declared host.
 
     Cause: The target has no framework, GPU extension or launcher, and the matrix asks for nothing
-    that could be checked. Or a host states no GPU, or the job loads no GPU code that envcheck
+    that could be checked. Or a host specifies no GPU, or the job loads no GPU code that envcheck
     reads: NVIDIA's own libraries and kernels that are compiled at run time do not count. The
     outcome is `unknown`, which fails with `--strict`.
 
-    Fix: Name what the job runs with `imports` and `commands`, or its Python with `--python`. Give
-    each host a `gpu`.
+    Fix: Specify what the job runs with `imports` and `commands`, or its Python with `--python`.
+    Give each host a `gpu`.
     """,
 )
 
 _VERDICTS = (Outcome.PASS, Outcome.FAIL)
 _FIX_NAME_THE_JOB = (
-    "Name what the job runs with `imports` and `commands` in a matrix, or its Python with --python."
+    "Specify what the job runs with `imports` and `commands` in a matrix, or its Python with "
+    "--python."
 )
 
 
@@ -101,13 +102,13 @@ def _is_owed_a_verdict(case: Case, host: Host) -> bool:
 
 def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterator[Finding]:
     if not host.source:
-        reason = "which GPU the job gets cannot be told"
+        reason = "the job's GPU model cannot be determined"
         fix = "Declare it with --host, as in gpu=H100."
     elif host.gpu is None:
         if _was_checked_without_a_gpu(case, host, findings):
             return
-        reason = "it states no GPU"
-        fix = 'State its GPU: gpu=H100 in --host, or gpu = "H100" in a matrix.'
+        reason = "it specifies no GPU"
+        fix = 'Specify its GPU: gpu=H100 in --host, or gpu = "H100" in a matrix.'
     elif _has_device_code(case, host.gpu.stack, host.gpu.arch):
         return  # gpu-arch or gfx-target has the verdict, also on code that cannot be read
     elif host.gpu.stack in stacks_used(case):
@@ -116,8 +117,8 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
             "but the job loads no kernels that envcheck reads"
         )
         fix = (
-            "Name what holds the job's kernels with `imports` or `commands`. "
-            "If it has none of its own, waive this."
+            "List the modules or programs that contain the job's kernels in `imports` or "
+            "`commands`. If the job has no kernels of its own, waive this finding."
         )
     else:
         reason = f"nothing that uses {ACCELERATOR_TITLES[host.gpu.stack]} was found"

@@ -17,9 +17,9 @@ _MAX_EVIDENCE_LINES = 20
 
 @rule("not-inspected", tags=[Tag.LOADING])
 def not_inspected(case: Case) -> Iterator[Finding]:
-    """Part of the target could not be looked at.
+    """Part of the target could not be inspected.
 
-    Cause: A folder or file may not be read, or is damaged, or a framework belongs to another Python
+    Cause: A directory or file is unreadable or damaged, or a framework belongs to another Python
     than the job's. This counts as a warning, and fails the run where it hides something that the
     matrix declares.
 
@@ -35,7 +35,7 @@ def _describe_faults(case: Case, group: list[Fault]) -> tuple[str, list[Evidence
     fault = group[0]
     reason = fault.problem.detail.removesuffix(".")
 
-    message = f"Whether {fault.entry.label} loads cannot be told: {reason}."
+    message = f"Cannot determine whether {fault.entry.label} loads: {reason}."
     evidence = [file_line("file", fault.problem.path)]
     return message, evidence, "Make the file readable, or reinstall it if it is damaged."
 
@@ -61,7 +61,7 @@ def _report_gaps(case: Case) -> Iterator[Finding]:
     yield finding(
         subject="files",
         outcome=Outcome.UNKNOWN,
-        message=f"What {format_list(list(reasons))} holds is not known.",
+        message=f"Cannot determine what {format_list(list(reasons))} contains.",
         evidence=evidence[:_MAX_EVIDENCE_LINES],
         fix="Make it readable by the user that runs the job and by the one that runs envcheck.",
     )

@@ -17,9 +17,9 @@ MATRIX_UNUSED = define_rule_without_check(
     "matrix-unused",
     """A key of the matrix had no effect on this run.
 
-    Cause: `accelerator` names a GPU stack of which the target shows no trace, `providers` stands
-    without a `fabric`, `[job]` joins targets that do not run, or one of its `addresses` is for none
-    of them. The outcome is `unknown`, which fails with `--strict`.
+    Cause: `accelerator` names a GPU stack of which the target shows no trace, `providers` is set
+    without a `fabric`, `[job]` joins targets that do not run, or one of its `addresses` matches no
+    target. The outcome is `unknown`, which fails with `--strict`.
 
     Fix: Correct the key that the finding names, or remove it.
     """,
@@ -45,7 +45,9 @@ def report_unused_keys(
         message = (
             f"The matrix asks for {ACCELERATOR_TITLES[stack]}, and nothing that uses it was found."
         )
-        fix = "Name what the job runs with `imports` and `commands`, or its Python with --python."
+        fix = (
+            "Specify what the job runs with `imports` and `commands`, or its Python with --python."
+        )
         yield _report_unused_key("accelerator", message, fix)
 
 
@@ -74,7 +76,7 @@ def report_unused_addresses(matrix: Matrix, nodes: Collection[str]) -> Iterator[
 
     if unused and without_address and len(nodes) > 1:
         message = f"The address of {format_list(unused)} was not used: no target has that name."
-        fix = f"Correct the name. These have none: {format_list(without_address)}."
+        fix = f"Correct the name. These targets have no address: {format_list(without_address)}."
         yield _report_unused_key("job.addresses", message, fix)
 
 

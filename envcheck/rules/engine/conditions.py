@@ -12,15 +12,15 @@ from envcheck.rules.engine.waivers import is_waived
 
 CONDITION = define_rule_without_check(
     "matrix-condition",
-    """Whether a [[when]] block applies cannot be told, and the target does not meet it.
+    """Cannot determine whether a [[when]] block applies, and the target does not meet it.
 
-    Cause: A component of its condition could not be looked for, or its version is known to fewer
+    Cause: A component of its condition could not be searched for, or its version is known to fewer
     digits than the condition asks about. The outcome is `unknown`, and fails the run if the block
     would. Where only a Cray's release is not known, it fails only with `--strict`. A block that the
     target meets anyway passes.
 
-    Fix: Meet the block, write the condition with no more digits than are known, or remove what kept
-    envcheck from looking.
+    Fix: Meet the block's requirements, use only as many version digits in the condition as are
+    known, or fix the problem that prevented the inspection.
     """,
 )
 
@@ -33,7 +33,7 @@ def judge_undecided(
 ) -> Finding:
     """Return the verdict on an undecided block. Applying it would add the findings in `added`."""
     doubts = "; ".join(describe_component(facts, name) for name in block.components)
-    question = f"Whether the block for {block.when.label} applies cannot be told: {doubts}."
+    question = f"Cannot determine whether the block for {block.when.label} applies: {doubts}."
 
     complaints = []
     for finding in added:
@@ -56,6 +56,9 @@ def judge_undecided(
         outcome=Outcome.UNKNOWN,
         message=f"{question} If it does, the target does not meet it.",
         details=tuple(line("if so", complaint.message) for complaint in complaints),
-        fix=f"{advise_on_unknown(facts, block.components[0])} Or meet the block: {complaints[0].fix}",
+        fix=(
+            f"{advise_on_unknown(facts, block.components[0])} Or meet the block's requirements: "
+            f"{complaints[0].fix}"
+        ),
         declared=would_fail and not _OFTEN_UNKNOWN.issuperset(block.components),
     )

@@ -68,7 +68,7 @@ def _describe_layers(files: list[str], history: History) -> Iterator[Evidence]:
         layer = history.layers[number - 1]
         digest = layer.digest[:_SHORT_DIGEST_LENGTH]
 
-        text = f"{number} of {total} ({digest}) brought {format_list(paths, most=1)}"
+        text = f"{number} of {total} ({digest}) added {format_list(paths, most=1)}"
         if layer.instruction:
             text += f": {layer.instruction}"
         yield line("layer", text)

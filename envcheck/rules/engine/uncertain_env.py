@@ -68,6 +68,6 @@ def _as_unknown(finding: Finding, guessed: list[str]) -> Finding:
 
     fix = _FIX
     if finding.fix:
-        fix += f" If it stays so: {finding.fix}"
+        fix += f" If the finding remains: {finding.fix}"
 
     return replace(finding, outcome=Outcome.UNKNOWN, message=message, fix=fix, declared=True)

@@ -15,19 +15,19 @@ _WAIVABLE = (Outcome.FAIL, Outcome.WARN, Outcome.UNKNOWN)
 
 EXPIRED = define_rule_without_check(
     "waiver-expired",
-    """A waiver is past its last day, and waives nothing.
+    """A waiver has expired, and no longer applies.
 
     Cause: Today is later than its `until`.
 
-    Fix: Mend what it covered and delete it, or set a later `until`.
+    Fix: Resolve the problem that it covered and delete the waiver, or set a later `until`.
     """,
 )
 UNUSED = define_rule_without_check(
     "waiver-unused",
     """A waiver matches no finding.
 
-    Cause: On no target of this run does its rule fail, warn or stay unknown for its subject. The
-    fault was mended, or the subject is misspelt.
+    Cause: Its rule has no failure, warning or unknown for its subject on any target of this run.
+    The problem was fixed, or the subject is misspelled.
 
     Fix: Delete the waiver, or correct its subject.
     """,
@@ -148,7 +148,7 @@ def _audit_waivers(
 
 def _report_expired(name: str, waiver: Waiver, is_used: bool) -> Finding:
     if is_used:
-        fix = "Mend what it covered and delete it, or set a later `until`."
+        fix = "Resolve the problem that it covered and delete the waiver, or set a later `until`."
     else:
         fix = "Delete it: nothing needs it any more."
 
@@ -156,7 +156,7 @@ def _report_expired(name: str, waiver: Waiver, is_used: bool) -> Finding:
         rule=EXPIRED.name,
         subject=name,
         outcome=Outcome.FAIL,
-        message=f"The waiver of {name} held until {waiver.until}, and now waives nothing.",
+        message=f"The waiver of {name} was valid until {waiver.until}, and no longer applies.",
         details=(line("reason", waiver.reason),),
         fix=fix,
         declared=True,

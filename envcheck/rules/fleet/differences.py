@@ -19,10 +19,11 @@ DIFFERS = define_rule_without_check(
 
     Cause: An update reached only some of them, or a GPU or a port was lost. Software that differs
     between nodes with the same CPU architecture and GPU model warns, and so do a few nodes with
-    fewer GPUs or slower ports than their like. Other hardware, and what goes with it, passes and is
-    shown: a partition may be mixed on purpose.
+    fewer GPUs or slower ports than similar nodes. Different hardware, and the software that goes
+    with it, passes and is shown: a partition may be mixed on purpose.
 
-    Fix: Bring the odd nodes in line or drain them. If the difference is meant, waive its subject.
+    Fix: Make the differing nodes match the others, or drain them. If the difference is intended,
+    waive its subject.
     """,
 )
 
@@ -31,10 +32,12 @@ _MAX_EVIDENCE_LINES = 8
 _FEW_IS_ONE_IN = 20
 
 _FIX_ALIGN = (
-    "Bring the odd nodes in line with the others, or waive this if the difference is meant."
+    "Make the differing nodes match the others, or waive this finding if the difference is "
+    "intended."
 )
 _FIX_DRAIN = (
-    "Drain those nodes, and look in their kernel log for {}. Waive this if they are built so."
+    "Drain those nodes, and look in their kernel log for {}. Waive this finding if they are "
+    "built that way on purpose."
 )
 
 
@@ -54,7 +57,7 @@ def compare_nodes(nodes: Mapping[str, Facts], target: str) -> list[Finding]:
     if findings:
         return findings
 
-    message = f"The {len(nodes)} nodes agree in all that was seen of their hardware and software."
+    message = f"The {len(nodes)} nodes match in all hardware and software that was inspected."
     return [Finding(DIFFERS.name, ALL_NODES_SUBJECT, Outcome.PASS, message, target=target)]
 
 

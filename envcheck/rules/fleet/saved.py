@@ -16,11 +16,11 @@ SAVED_FACTS = "saved-facts"
 
 @rule(SAVED_FACTS)
 def saved_facts(case: Case) -> Iterator[Finding]:
-    """The matrix declares an import, a command or a job that saved facts hold only in part.
+    """The matrix declares an import, a command or a job that saved facts only partly cover.
 
-    Cause: When they were gathered it was merely discovered. More is looked at once it is declared:
-    every extension of a package, and what a launcher starts. Nodes are tried as one job only by
-    `validate`.
+    Cause: When the facts were collected, it was only discovered, not declared. More is inspected
+    once it is declared: every extension of a package, and what a launcher starts. Nodes are tried
+    as one job only by `validate`.
 
     Fix: Save the facts again with this matrix.
     """
@@ -42,10 +42,10 @@ def saved_facts(case: Case) -> Iterator[Finding]:
             continue
 
         message = (
-            f"{entry.name} is declared, "
-            "and was looked at only in part when these facts were gathered."
+            f"{entry.name} is declared, but was only partly inspected when these facts were "
+            "collected."
         )
-        fix = "Gather them again with this matrix."
+        fix = "Collect the facts again with this matrix."
         yield finding(entry.label, Outcome.UNKNOWN, message, fix=fix, declared=True)
 
 

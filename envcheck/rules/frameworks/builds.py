@@ -27,7 +27,7 @@ def torch_extension(case: Case) -> Iterator[Finding]:
 
     Cause: torch's C++ interface changes with each release, with the C++ string ABI, and between CPU
     and GPU builds. The extension is resolved against what `import torch` loads, even if its package
-    loads it late.
+    loads it lazily.
 
     Fix: Rebuild or reinstall the extension after torch, with `--no-build-isolation --no-cache-dir`.
     """
@@ -85,7 +85,7 @@ def _installed_version(case: Case, framework: str) -> str:
 
 @rule("build-stamp")
 def build_stamp(case: Case) -> Iterator[Finding]:
-    """A package records that it was built with another release of its framework.
+    """A package records that it was built with a different release of its framework.
 
     Cause: The framework was upgraded after Horovod or pyrannc was compiled. Symbols that resolve do
     not prove that structures have the same layout, so this warns; a symbol that is missing fails by

@@ -29,9 +29,9 @@ class OutdatedLibrary(NamedTuple):
 def built_against(case: Case) -> Iterator[Finding]:
     """A framework loads an older library, or another CUDA major, than it was built against.
 
-    Cause: Symbols resolve, so the import passes. torch, TensorFlow and JAX check cuDNN's release at
-    the first convolution, and stop if its minor is older than theirs. A cuDNN for another CUDA
-    major opens that major's libraries.
+    Cause: Symbols resolve, so the import passes. torch, TensorFlow and JAX check the cuDNN release
+    at the first convolution, and stop if its minor version is older than the one they were built
+    against. A cuDNN for another CUDA major opens that major's libraries.
 
     Fix: Install the release that the framework's wheel requires, and keep older copies off the
     search path.

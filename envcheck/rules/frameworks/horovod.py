@@ -50,8 +50,8 @@ def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
             name=f"{run.variant} under horovodrun",
             first=[],
             fix=(
-                "Mend what the output names, "
-                "or rebuild Horovod against the installed framework and the MPI on PATH."
+                "Fix the error shown in the output, or rebuild Horovod against the installed "
+                "framework and the MPI on PATH."
             ),
             bad=outcome_if_failed,
             declared=is_declared,

@@ -136,7 +136,7 @@ def _report_wrong_build(case: Case, build: Build, expected: _Expectation) -> Ite
         message = f"{name} is built for {built_for}, and {expected.reason} {title}."
         outcome = Outcome.WARN if _is_cpu_helper(case, name, expected) else expected.outcome
     elif case.matrix.accelerator and not BY_MODULE[name].gpu_only:
-        message = f"What {name} was built for cannot be told from its files."
+        message = f"Cannot determine from its files what {name} was built for."
         outcome = Outcome.UNKNOWN
     else:
         return

@@ -14,7 +14,7 @@ from envcheck.rules.collectives.nccl import (
 )
 from envcheck.rules.engine.define import rule
 
-_DEFAULT_FIX = "Mend what the error names, or reinstall torch with the dependencies that it pins."
+_DEFAULT_FIX = "Fix the error above, or reinstall torch with the dependencies that it pins."
 
 
 @rule("torch-distributed", explained_by=GPU_CAUSES)

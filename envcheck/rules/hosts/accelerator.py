@@ -17,9 +17,9 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
     """The target is not built for a host's kind of GPU.
 
     Cause: Its frameworks are built for the other vendor or for the CPU alone. Or nothing in it uses
-    a GPU, and part of it could not be looked at.
+    a GPU, and part of it could not be inspected.
 
-    Fix: Install the build for that vendor, or take the host out of this image's matrix.
+    Fix: Install the build for that vendor, or remove the host from this image's matrix.
     """
     used = stacks_used(case)
     builds = _describe_builds(case)
@@ -53,7 +53,7 @@ def _report_unknown_gpu(host: Host) -> Finding:
     return finding(
         subject="gpu",
         outcome=Outcome.UNKNOWN,
-        message=f"envcheck does not know the {host.model}, so device code was not judged.",
+        message=f"envcheck does not know the {host.model}, so device code was not checked.",
         fix="Add it under [vendor.gpus] in a matrix.",
         host=host,
     )
@@ -69,7 +69,10 @@ def _report_other_stack(
     return finding(
         subject=needed,
         outcome=Outcome.FAIL if host.source else Outcome.WARN,
-        message=f"{host.name} needs {ACCELERATOR_TITLES[needed]}, and the target is built for {built_for}.",
+        message=(
+            f"{host.name} needs {ACCELERATOR_TITLES[needed]}, "
+            f"and the target is built for {built_for}."
+        ),
         evidence=builds,
         fix=f"Install the {ACCELERATOR_TITLES[needed]} builds of the frameworks.",
         host=host,
@@ -81,12 +84,12 @@ def _report_no_gpu_code(host: Host, needed: Stack) -> Finding:
         subject=needed,
         outcome=Outcome.UNKNOWN if host.source else Outcome.SKIP,
         message=(
-            f"Nothing that uses {ACCELERATOR_TITLES[needed]} was found, "
-            f"so there is little to hold to {host.name}."
+            f"Nothing that uses {ACCELERATOR_TITLES[needed]} was found, so there is little to "
+            f"check against {host.name}."
         ),
         fix=(
-            "Name what the job runs with `imports` and `commands` in a matrix, "
-            "or its Python with --python."
+            "Specify what the job runs with `imports` and `commands` in a matrix, or its Python "
+            "with --python."
         ),
         host=host,
     )

@@ -23,9 +23,9 @@ _NO_CODE = "no code"
 
 @rule(HOST_NEEDS)
 def host_needs(case: Case) -> Iterator[Finding]:
-    """What the target needs of a host: its lowest driver, and the GPUs that it has code for.
+    """What the target needs from a host: the minimum driver, and the GPUs that it has code for.
 
-    Cause: No host is declared, so none was judged. The GPUs are those on which every framework's
+    Cause: No host is declared, so none was checked. The GPUs are those on which every framework's
     main library, and everything declared, has code.
 
     Fix: Declare your machines with `--host` or `[hosts.*]`, for a verdict on each.
@@ -125,7 +125,7 @@ def _describe_support(fits: list[Fit]) -> str:
     if "none" in states:
         return _NO_CODE
     if "unknown" in states:
-        return "cannot be told"
+        return "cannot be determined"
 
     driver = max((library_fit.driver or "" for library_fit in fits), key=version_numbers)
     if driver:

@@ -33,13 +33,13 @@ class Family(NamedTuple):
 
 @rule("library-family", rests_on=failures_rest_on(*LOADER_VARIABLES))
 def library_family(case: Case) -> Iterator[Finding]:
-    """Libraries that must be of one release load from different ones.
+    """Libraries that must be from the same release are loaded from different releases.
 
     Cause: cuDNN and its parts, cuBLAS and cuBLASLt, and UCX's libraries each share private
-    interfaces whose symbols stay the same between releases. The search found some in one folder and
-    some in another. nvJitLink must be at least as new as the CUDA runtime beside it.
+    interfaces whose symbols stay the same between releases. The search found some in one directory
+    and some in another. nvJitLink must be at least as new as the CUDA runtime loaded with it.
 
-    Fix: Keep one installation, or make the whole of one come first in the search.
+    Fix: Keep one installation, or put all libraries of one installation first on the search path.
     """
     reported = set()
     for family in find_split_families(case):
@@ -129,8 +129,8 @@ def _report_split_family(case: Case, family: Family) -> Finding:
     else:
         outcome = Outcome.UNKNOWN
         message = (
-            f"{label} loads parts of {title} from different folders, "
-            "and their releases cannot be told."
+            f"{label} loads parts of {title} from different directories, and their releases "
+            "cannot be determined."
         )
 
     return finding(
@@ -165,8 +165,8 @@ def _check_nvjitlink(case: Case, entry: EntryPoint) -> Finding | None:
         subject="nvjitlink",
         outcome=Outcome.WARN,
         message=(
-            f"{entry.label} loads {describe_library(facts, linker.path)} "
-            f"beside {describe_library(facts, runtime.path)}. It cannot link code from a newer toolkit."
+            f"{entry.label} loads {describe_library(facts, linker.path)} together with "
+            f"{describe_library(facts, runtime.path)}. It cannot link code from a newer toolkit."
         ),
         evidence=copy_lines(facts, [("loads", linker), ("loads", runtime)]),
         fix=f"{advise_hiding_copy(linker)}, so that nvJitLink is at least as new.",

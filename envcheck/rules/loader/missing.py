@@ -13,10 +13,10 @@ from envcheck.rules.loader.fault_findings import Description, group_faults, repo
 from envcheck.rules.loader.faults import Fault
 
 _WHY_PASSED_OVER = {
-    "denied": "may not be read by the job's user",
+    "denied": "is not readable by the job's user",
     "foreign": "is built for another CPU",
-    "stale": "is in ld.so.cache, and gone",
-    "dangling": "is a link that leads nowhere",
+    "stale": "is in ld.so.cache, but no longer exists",
+    "dangling": "is a dangling symlink",
     "uncached": "is not in ld.so.cache",
 }
 
@@ -25,12 +25,12 @@ _WHY_PASSED_OVER = {
 def library_missing(case: Case) -> Iterator[Finding]:
     """An import or a command needs a library that the loader does not find.
 
-    Cause: The library is not installed, only another major version is, or its folder is on no
-    search path. The driver's libraries come from the host and are never missing. Libraries that one
-    entry point lacks for one reason share a finding, whose subject lists them all. Those that a
-    waiver names are reported apart.
+    Cause: The library is not installed, only another major version is, or its directory is not on
+    the library search path. The driver's libraries come from the host and are never missing.
+    Libraries that one entry point is missing for the same reason share a finding, whose subject
+    lists them all. Those that a waiver names are reported separately.
 
-    Fix: Install the version that is needed, or put its folder on LD_LIBRARY_PATH or in
+    Fix: Install the version that is needed, or put its directory on LD_LIBRARY_PATH or in
     /etc/ld.so.conf.d.
     """
     merged: dict[tuple[object, ...], list[Fault]] = {}
@@ -96,15 +96,18 @@ def _describe_missing_file(fault: Fault) -> Description:
     problem = fault.problem
     if problem.absence == "interpreter":
         message = f"{fault.effect}: its first line names {problem.name}, which does not exist."
-        fix = "Install that interpreter, or reinstall the script for the one that is there."
+        fix = (
+            "Install that interpreter, or reinstall the script for the interpreter that is "
+            "installed."
+        )
         return message, [file_line("script", problem.consumer)], fix
 
     if problem.absence == "installed":
-        message = f"{fault.effect}: {problem.name} was installed, and is gone."
+        message = f"{fault.effect}: {problem.name} was installed, but no longer exists."
     else:
         message = f"{fault.effect}: {problem.name} was never built."
 
-    fix = f"Reinstall {fault.entry.package}, with all that it is built against already in place."
+    fix = f"Install the build dependencies first, then reinstall {fault.entry.package}."
     return message, [], fix
 
 
@@ -117,19 +120,19 @@ def _explain_failed_search(case: Case, fault: Fault, problems: list[Problem]) ->
     if "denied" in first.passed.values():
         user = case.facts.system.user or "the job's user"
         fix = f"Run: chmod -R a+rX {first.denied_path}"
-        return f"{needs}, and {user} may not read {first.denied_path}.", fix
+        return f"{needs}, and {user} has no permission to read {first.denied_path}.", fix
 
     if first.better:
         directory = first.better[0].folder
         fix = f"Add {directory} to LD_LIBRARY_PATH, or to /etc/ld.so.conf.d and run ldconfig."
-        return f"{needs}, which {verb} on no search path.", fix
+        return f"{needs}, which {verb} not on the library search path.", fix
 
     if first.others:
         installed = dict.fromkeys(
             describe_library(case.facts, problem.others[0]) for problem in problems
         )
         consumer = fault.entry.package or fault.entry.name
-        fix = f"Install a build of {consumer} for what is there, or install {names}."
+        fix = f"Install a build of {consumer} for the installed version, or install {names}."
         return f"{needs}, but what is installed is {format_list(list(installed))}.", fix
 
     return f"{needs}, which {verb} not installed.", f"Install the package that provides {names}."

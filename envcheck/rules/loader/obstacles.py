@@ -9,8 +9,11 @@ from envcheck.model.case import Case
 # the problem's.
 _WORDING = {
     Obstacle.DANGLING_LINK: (
-        "{file} is a link to {detail}, which leads nowhere",
-        "Copy the link's target into the image too, or reinstall what the link belongs to.",
+        "{file} is a dangling symlink to {detail}",
+        (
+            "Copy the symlink's target into the image too, or reinstall the package that owns the "
+            "symlink."
+        ),
     ),
     Obstacle.NOT_A_FILE: (
         "{file} is a {detail}",
@@ -32,8 +35,7 @@ _WORDING = {
     ),
     Obstacle.NO_SHEBANG: (
         "{file} is neither a Linux program nor a script whose first line names its interpreter",
-        "If it is a script, make its very first line one such as #!/bin/sh. "
-        "Otherwise install it again.",
+        "If it is a script, start it with a line such as #!/bin/sh. Otherwise install it again.",
     ),
     Obstacle.LONG_SHEBANG: (
         "the first line of {file} is longer than the 255 characters that Linux reads",
@@ -58,15 +60,15 @@ _WORDING = {
         "Name the interpreter by its full path, or install GNU coreutils 8.30 or later.",
     ),
     Obstacle.NESTED_SCRIPTS: (
-        "its interpreters are scripts that go round or nest too deeply for Linux, up to {file}",
+        "its interpreters are scripts that form a loop or nest too deeply for Linux, up to {file}",
         "Name a real program in the script's first line.",
     ),
     Obstacle.OTHER_PYTHON: (
-        "{file} is of no use, as {detail}",
+        "{file} cannot be used, because {detail}",
         "Build or install it for {python}.",
     ),
     Obstacle.NOT_SOURCE: (
-        "{file} holds NUL bytes, so it is no Python source",
+        "{file} contains NUL bytes, so it is not Python source",
         "Copy or install it again. If it was saved as UTF-16, save it as UTF-8.",
     ),
     Obstacle.NO_INIT_FUNCTION: (

@@ -15,11 +15,11 @@ from envcheck.rules.engine.define import finding, rule
 def library_preload(case: Case) -> Iterator[Finding]:
     """Libraries load only if the job opens them first, or a preload is ignored.
 
-    Cause: ONNX Runtime does not look in NVIDIA's wheels, and falls back to the CPU without an
-    error. The loader passes over an LD_PRELOAD entry that it cannot open.
+    Cause: ONNX Runtime does not search NVIDIA's wheels, and falls back to the CPU without an error.
+    The loader skips an LD_PRELOAD entry that it cannot open.
 
-    Fix: Call `onnxruntime.preload_dlls()` before making a session, or put the wheels' folders on
-    LD_LIBRARY_PATH. Remove or correct the LD_PRELOAD entry.
+    Fix: Call `onnxruntime.preload_dlls()` before making a session, or put the wheels' directories
+    on LD_LIBRARY_PATH. Remove or correct the LD_PRELOAD entry.
     """
     if case.matrix.accelerator != "none":
         for entry in case.entries_of_kind("import"):

@@ -18,13 +18,13 @@ _EMPTY_FILES = "empty files"  # the subject of the warning about those that noth
 
 @rule("library-damaged", tags=[Tag.LOADING])
 def library_damaged(case: Case) -> Iterator[Finding]:
-    """A library file is empty, cut short, built for another Python or no library at all.
+    """A library file is empty, truncated, built for another Python or not a library at all.
 
     Cause: The loader stops at the first file of the right name, even an empty one. Empty files are
     left by `docker commit` of a container into which the driver was mounted, and by interrupted
-    copies. One that no entry point loads is only a warning.
+    copies. A file that no entry point loads is only a warning.
 
-    Fix: Delete the file, so that the search goes on, or reinstall its package.
+    Fix: Delete the file, so that the search continues, or reinstall its package.
     """
     groups = group_faults(case, "library-damaged")
     yield from report_groups(case, groups, _describe_damaged)
@@ -43,7 +43,7 @@ def _describe_damaged(case: Case, group: list[Fault]) -> Description:
     path = problem.path
 
     if problem.is_for_other_python:
-        message = f"{fault.effect}: {base_name(path)} is of no use, as {problem.detail}."
+        message = f"{fault.effect}: {base_name(path)} cannot be used, because {problem.detail}."
         fix = f"Reinstall {fault.entry.package} with the job's Python."
         return message, [file_line("file", path)], fix
 
@@ -57,9 +57,12 @@ def _describe_damaged(case: Case, group: list[Fault]) -> Description:
         rows.insert(0, ("loads", problem.provider))
 
     if has_reachable_copy(problem):
-        fix = f"Delete {path}; the loader then finds the sound copy."
+        fix = f"Delete {path}; the loader then finds the valid copy."
     else:
-        fix = f"Reinstall the package of {path}, or delete the file if the host provides it."
+        fix = (
+            f"Reinstall the package that provides {path}, or delete the file if the host provides "
+            "it."
+        )
 
     return message, copy_lines(case.facts, rows), fix
 
@@ -75,7 +78,10 @@ def _report_unused_empty_files(case: Case, paths: list[str]) -> Iterator[Finding
 
     for waivers, group in groups.items():
         names = list(dict.fromkeys(map(base_name, group)))
-        message = f"Empty on the library search path, though no entry point loads them: {format_list(names)}."
+        message = (
+            "Empty files are on the library search path, though no entry point loads them: "
+            f"{format_list(names)}."
+        )
         evidence = [file_line("empty", path) for path in group]
         fix = "Delete them."
 

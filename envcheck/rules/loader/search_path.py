@@ -25,13 +25,13 @@ _MAX_CACHE_LINES = 20
 
 @rule("link-dangling", tags=[Tag.LOADING])
 def link_dangling(case: Case) -> Iterator[Finding]:
-    """A library's link leads nowhere.
+    """A library symlink is dangling.
 
-    Cause: It was made by hand to a versioned file that an upgrade has since replaced. The loader
-    passes over it, so this fails only if an entry point needs the library and no other copy is
-    found. Links to the driver's libraries are left to the host.
+    Cause: It was created by hand and points to a versioned file that an upgrade has since replaced.
+    The loader skips it, so this fails only if an entry point needs the library and no other copy is
+    found. Symlinks to the driver's libraries are ignored, because the host provides those.
 
-    Fix: Point the link at the file that is there now, reinstall its package, or delete it.
+    Fix: Point the symlink at the current file, reinstall its package, or delete it.
     """
     groups = group_faults(case, "link-dangling")
     yield from report_groups(case, groups, _describe_dangling_link)
@@ -53,11 +53,11 @@ def link_dangling(case: Case) -> Iterator[Finding]:
             subject=name,
             outcome=Outcome.WARN,
             message=(
-                f"{name} is a link that leads nowhere. "
-                "No entry point needs it, but linking or dlopen by that name would."
+                f"{name} is a dangling symlink. No entry point needs it, but linking or dlopen by "
+                "that name would."
             ),
             evidence=links,
-            fix="Point it at the file that is there now, or delete it.",
+            fix="Point it at the current file, or delete it.",
         )
 
 
@@ -67,7 +67,7 @@ def _describe_dangling_link(case: Case, group: list[Fault]) -> Description:
 
     link = next(path for path, state in problem.passed.items() if state == "dangling")
     target = _find_link_target(case, base_name(link))
-    message = f"{fault.unmet_need}, and {link} leads to {target}, which does not exist."
+    message = f"{fault.unmet_need}, and {link} points to {target}, which does not exist."
 
     if problem.better:
         fix = f"Run: ln -sf {problem.better[0].path} {link}"

@@ -75,7 +75,7 @@ def library_shadowed(case: Case) -> Iterator[Finding]:
     """An older copy of a library hides the one that the job needs.
 
     Cause: The loader takes the first copy that it finds: one that is already loaded, then RPATH,
-    LD_LIBRARY_PATH, RUNPATH, ld.so.cache and the default folders. It fails if that copy lacks a
+    LD_LIBRARY_PATH, RUNPATH, ld.so.cache and the default directories. It fails if that copy lacks a
     symbol or a symbol version, and warns if it merely is older than the copy that a package ships
     for itself.
 
@@ -146,12 +146,12 @@ def _report_older_copy(facts: Facts, entry: EntryPoint, library: Library, bundle
 
 @rule("symbol-version", tags=[Tag.LOADING])
 def symbol_version(case: Case) -> Iterator[Finding]:
-    """A file needs a newer GLIBC, GLIBCXX, CXXABI or other symbol version than the library that loads has.
+    """A file needs a newer symbol version (GLIBC, GLIBCXX, CXXABI) than the loaded library has.
 
     Cause: It was built on a newer system, or with a newer compiler, than the target has.
 
     Fix: Use a newer base image or libstdc++, or a build for this one.
-    """  # noqa: E501 (the summary is one line)
+    """
     yield from report_groups(case, group_faults(case, "symbol-version"), _describe_symbol_version)
 
 
@@ -195,8 +195,8 @@ def _describe_missing_symbol(case: Case, group: list[Fault]) -> Description:
 
     if case.facts.python and _needs_python_symbols(fault):
         fix = (
-            "It was built for another Python. "
-            f"Reinstall it with the job's, or {rebuild} against that one."
+            f"It was built for another Python. Reinstall it with the job's Python, or {rebuild} "
+            "against that one."
         )
     elif problem.string_abi:
         message += f" {describe_string_abi(problem)}"

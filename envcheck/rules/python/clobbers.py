@@ -25,8 +25,8 @@ def package_clobbered(case: Case) -> Iterator[Finding]:
     """Two distributions installed different libraries at the same path.
 
     Cause: pip lets the later install overwrite the earlier: NVIDIA's wheels for two CUDA majors, or
-    a CPU and a GPU build. This fails if an entry point needs the one that lost, and warns
-    otherwise.
+    a CPU and a GPU build. This fails if an entry point needs the one that was overwritten, and
+    warns otherwise.
 
     Fix: Uninstall both, then install only the one that is needed. Uninstalling one deletes the
     other's files.

@@ -13,11 +13,11 @@ from envcheck.rules.python.entry_points import find_obstacle, report_not_gathere
 def command(case: Case) -> Iterator[Finding]:
     """A command is not on PATH, or is a file that Linux cannot run.
 
-    Cause: It is not installed, or its folder is not on the job's PATH. Or it is not executable, is
-    no program for Linux, or is a script whose first line leads to none. A command that is found has
-    its libraries resolved, and is not run.
+    Cause: It is not installed, or its directory is not on the job's PATH. Or it is not executable,
+    is not a Linux program, or is a script whose first line does not name a working interpreter. A
+    command that is found has its libraries resolved, and is not run.
 
-    Fix: Install it, add its folder to PATH, or repair the file as the finding says.
+    Fix: Install it, add its directory to PATH, or repair the file as the finding says.
     """
     for entry in case.entries_of_kind("command"):
         obstacle = find_obstacle(case, entry)
@@ -39,8 +39,8 @@ def _report_unjudged(case: Case, entry: EntryPoint) -> Finding:
     return finding(
         subject=entry.name,
         outcome=Outcome.UNKNOWN,
-        message=f"{entry.name} could not be judged from its files: {entry.unknown}.",
-        fix="Test it with the envcheck_run fixture, and waive this.",
+        message=f"{entry.name} could not be checked from its files: {entry.unknown}.",
+        fix="Test it with the envcheck_run fixture, and waive this finding.",
         declared=case.declares(entry),
     )
 

@@ -62,7 +62,7 @@ def report_not_gathered(case: Case, kind: EntryKind, declared: Iterable[str]) ->
         yield finding(
             subject=name,
             outcome=Outcome.UNKNOWN,
-            message=f"{name} is declared, and these facts were gathered without it.",
-            fix="Gather the facts again with this matrix.",
+            message=f"{name} is declared, and these facts were collected without it.",
+            fix="Collect the facts again with this matrix.",
             declared=True,
         )

@@ -56,12 +56,12 @@ def _describe_ending(ending: UncleanExit, command: str) -> tuple[str, str]:
     """Return what the process does, as a sentence without its subject, and the fix."""
     if ending.result == "hang":
         fix = (
-            "Make the threads that it starts daemons, and keep its exit handlers from waiting. "
-            f"To see it: {command}"
+            "Make its threads daemon threads, and make sure that its exit handlers do not block. "
+            f"To reproduce it: {command}"
         )
         return f"does not exit: {ending.error}. A job that never ends keeps its GPUs.", fix
 
-    consequence = "so a job that has done its work counts as failed"
+    consequence = "so a job that finished its work counts as failed"
     if ending.result == "crash":
         fix = (
             "Look for two copies of one library in the process, or for an exit handler that fails. "

@@ -13,15 +13,15 @@ from envcheck.rules.loader.problems import is_absent
 
 @rule("python-extension")
 def python_extension(case: Case) -> Iterator[Finding]:
-    """Native extensions that a package loads late resolve, or are for a feature that is not installed.
+    """Native extensions that load lazily resolve, or belong to a feature that is not installed.
 
-    Cause: A passing import says nothing of the extensions that load at first use. Each one that
+    Cause: A passing import says nothing about the extensions that load at first use. Each one that
     links the GPU or MPI stack, and each one of a declared package, is resolved after its framework.
-    One whose library is installed in no version is skipped; any other fault is reported by the rule
-    for its cause.
+    An extension is skipped if no version of its library is installed; any other fault is reported
+    by the rule for its cause.
 
     Fix: If the job needs a skipped extension, install its library, and add its module to `imports`.
-    """  # noqa: E501 (the summary is one line)
+    """
     extensions_by_package: dict[str, list[EntryPoint]] = {}
     for entry in case.entries_of_kind("extension"):
         extensions_by_package.setdefault(entry.package, []).append(entry)
@@ -33,7 +33,7 @@ def python_extension(case: Case) -> Iterator[Finding]:
         skipped = [fault for fault in all_skipped if fault.entry in extensions]
 
         if doubts:
-            message = f"The extensions of {package} could not be judged: {doubts[0]}."
+            message = f"The extensions of {package} could not be checked: {doubts[0]}."
             fix = "Add their modules to `imports`, and run with --tier exec."
             yield finding(package, Outcome.UNKNOWN, message, fix=fix)
         elif skipped:

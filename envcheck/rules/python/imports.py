@@ -31,10 +31,11 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
 
     Cause: It is not installed for the job's Python, or only as a file that this Python cannot
     import. Or importing it raises an exception, crashes, exits or hangs, or its process crashes or
-    fails at exit. Each import runs in a process of its own. One that stops only because there is no
-    GPU driver is judged from its files, unless `accelerator` is "none". A package that was merely
-    discovered, and fails for a reason of its own, is a warning. One that is still loading at
-    `--timeout`, or waiting for a CPU, is `unknown`, and stops the run where a hang would.
+    fails at exit. Each import runs in a process of its own. An import that stops only because there
+    is no GPU driver is checked from its files, unless `accelerator` is "none". A package that was
+    merely discovered, and fails for a reason of its own, is a warning. An import that is still
+    loading at `--timeout`, or waiting for a CPU, is `unknown`, and stops the run where a hang
+    would.
 
     Fix: The finding gives the error and the line that was running. Where the cause is a library or
     a requirement, that rule reports it instead.
@@ -104,15 +105,15 @@ def _report_not_installed(case: Case, entry: EntryPoint) -> Finding:
 
     if python is None:
         absence = f"{entry.name} cannot be imported: no Python is on PATH"
-        fix = "Put the job's Python on PATH, or name it with --python."
+        fix = "Put the job's Python on PATH, or specify it with --python."
     else:
         absence = f"{entry.name} is not installed for {python.path} (Python {python.version})"
         evidence.append(line("sys.path", format_list(python.sys_path, most=8)))
         fix = f"Install it with {python.path} -m pip."
         if entry.near:
             fix += (
-                " Or, if the job runs the Python that has it, "
-                "put that one first on PATH or name it with --python."
+                " Or, if the job runs the Python that has it, put that one first on PATH or "
+                "specify it with --python."
             )
 
     if case.facts.unapplied and entry.near:
@@ -150,8 +151,8 @@ def _report_no_failure(case: Case, entry: EntryPoint) -> Finding:
         subject=entry.name,
         outcome=Outcome.SKIP,
         message=(
-            f"{entry.label} stops for want of a GPU driver, "
-            f"so it was judged from its files: {state}."
+            f"{entry.label} stops because there is no GPU driver, so it was checked from its "
+            f"files: {state}."
         ),
         evidence=[line("error", probe.error)],
         fix="To run it, use a node with a GPU.",
@@ -160,11 +161,11 @@ def _report_no_failure(case: Case, entry: EntryPoint) -> Finding:
 
 def _report_unjudged(case: Case, entry: EntryPoint) -> Finding:
     if entry.probe is None:
-        fix = "Run with --tier exec, which tries it."
+        fix = "Run with --tier exec, which actually runs it."
     else:
         fix = "Run envcheck on a node with a GPU."
 
-    message = f"{entry.label} could not be judged from its files: {entry.unknown}."
+    message = f"{entry.label} could not be checked from its files: {entry.unknown}."
     return finding(entry.name, Outcome.UNKNOWN, message, fix=fix, declared=case.declares(entry))
 
 

@@ -23,8 +23,8 @@ from envcheck.rules.python.probes import describe_failure, report_slow, stderr_l
 def python_interpreter(case: Case) -> Iterator[Finding]:
     """The job's Python is missing or does not start.
 
-    Cause: `--python` names nothing, PYTHONHOME is wrong, the standard library is absent or
-    incomplete, or a start-up hook fails. The job's Python is the one that `--python` names, else
+    Cause: The `--python` path does not exist, PYTHONHOME is wrong, the standard library is absent
+    or incomplete, or a start-up hook fails. The job's Python is the one that `--python` names, else
     the one that ENTRYPOINT or CMD runs, else the first on PATH.
 
     Fix: Correct the path or the variable that the finding names.
@@ -38,13 +38,15 @@ def python_interpreter(case: Case) -> Iterator[Finding]:
         elif any(not problem.lazy for problem in entry.problems):
             continue  # the loader's rules report these
         elif probe is not None and probe.result == "slow":
-            yield report_slow("python", f"The start of {entry.path}", probe, blocks=True)
+            yield report_slow("python", f"Starting {entry.path}", probe, blocks=True)
         elif probe is not None and probe.result != "ok":
             yield _report_failed_start(case, entry, probe)
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)
         elif probe is None and _has_wrong_home(case):
-            message = f"{entry.path} will not start: PYTHONHOME holds no standard library for it."
+            message = (
+                f"{entry.path} will not start: PYTHONHOME contains no standard library for it."
+            )
             yield finding("python", Outcome.FAIL, message, fix=advise_on_stdlib_variable(case))
         elif probe is None and entry.unknown:
             yield _report_unjudged(case, entry)
@@ -79,7 +81,7 @@ def _report_unjudged(case: Case, entry: EntryPoint) -> Finding:
     return finding(
         subject="python",
         outcome=Outcome.UNKNOWN,
-        message=f"{entry.path or entry.name} could not be judged from its files: {entry.unknown}.",
+        message=f"{entry.path or entry.name} could not be checked from its files: {entry.unknown}.",
         fix="Name the real interpreter with --python, or run with --tier exec.",
         declared=case.declares(entry),
     )
@@ -87,7 +89,7 @@ def _report_unjudged(case: Case, entry: EntryPoint) -> Finding:
 
 def _report_working(python: Python) -> Finding:
     if python.chosen_by == BY_FRAMEWORK:
-        reason = "as no other has a GPU framework"
+        reason = "because no other has a GPU framework"
     else:
         reason = f"by {python.chosen_by}"
 

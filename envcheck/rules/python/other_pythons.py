@@ -18,14 +18,14 @@ from envcheck.rules.engine.tags import Tag
 
 @rule("other-python", explained_by=[Tag.IMPORTS, Tag.LOADING])
 def other_python(case: Case, causes: Causes) -> Iterator[Finding]:
-    """The only framework is installed for another interpreter than the one on PATH or in the command.
+    """The only framework is installed for a Python other than the one on PATH or in the command.
 
     Cause: It is in a venv, a conda environment or another Python that the image does not activate.
     That interpreter is checked too. If nothing shows which Python the job runs, it is checked in
     full, with a warning.
 
     Fix: Put the job's Python first on PATH, or name it with `--python`. Then no other is checked.
-    """  # noqa: E501 (the summary is one line)
+    """
     python = case.facts.python
     if python is not None and python.chosen_by == BY_FRAMEWORK and not case.facts.unapplied:
         yield _report_off_path(case, python)
@@ -54,12 +54,12 @@ def _report_off_path(case: Case, python: Python) -> Finding:
         subject="PATH",
         outcome=Outcome.FAIL if is_asked_for else Outcome.WARN,
         message=(
-            f"{python.path} was checked, as only it has a GPU framework ({format_list(frameworks)}). "
-            f"{on_path}"
+            f"{python.path} was checked, because only it has a GPU framework "
+            f"({format_list(frameworks)}). {on_path}"
         ),
         fix=(
-            f"Put {posixpath.dirname(python.path)} first on PATH. "
-            f"If the job names it, pass --python {python.path}."
+            f"Put {posixpath.dirname(python.path)} first on PATH. If the job runs it by its path, "
+            f"pass --python {python.path}."
         ),
         paths=[python.path],
     )
@@ -105,7 +105,10 @@ def _report_other_failure(failure: Finding, other: OtherPython) -> Finding:
         outcome=Outcome.FAIL,
         message=f"With {other.path}: {failure.message}",
         evidence=(*failure.details, line("rule", failure.rule)),
-        fix=f"{failure.fix} If the job never runs that Python, name the job's with --python.",
+        fix=(
+            f"{failure.fix} If the job never runs that Python, specify the job's Python with "
+            "--python."
+        ),
         subjects=failure.plain_subjects,
         paths=failure.paths,
         variables=failure.variables,
@@ -130,7 +133,7 @@ def report_unchecked_frameworks(case: Case) -> Iterator[Finding]:
     yield finding(
         subject="frameworks",
         outcome=Outcome.UNKNOWN if may_matter else Outcome.SKIP,
-        message=f"{opening}, and the frameworks in {directories} were not checked as the job's.",
+        message=f"{opening}, and the frameworks in {directories} were not checked for the job.",
         evidence=[_describe_gap(gap, case.facts.other_python) for gap in gaps],
         fix="Name the job's Python with --python. To check another, run again and name that one.",
     )

@@ -25,12 +25,12 @@ def python_requirement(case: Case) -> Iterator[Finding]:
     """A Python distribution's requirement is not met.
 
     Cause: A later install replaced or removed what an earlier one needs. Only what the entry points
-    and the matrix's packages depend on is judged. Working images often have such conflicts, so this
-    fails only when an import fails because of one. At tier `static` that is known of a package that
-    is gone and is imported without condition, of JAX's jaxlib, and of a protobuf that is too old
-    for TensorFlow.
+    and the matrix's packages depend on is checked. Working images often have such conflicts, so
+    this fails only when an import fails because of one. At tier `static` that can be determined for
+    a missing package that is imported unconditionally, for JAX's jaxlib, and for a protobuf that is
+    too old for TensorFlow.
 
-    Fix: Install versions that fit together, best in one `pip install`.
+    Fix: Install compatible versions, preferably in one `pip install`.
     """
     failing = [fault for fault in find_faults(case) if fault.outcome is Outcome.FAIL]
 
@@ -74,7 +74,10 @@ def _report_unmet(case: Case, owner: str, group: list[UnmetRequirement]) -> Find
         outcome=Outcome.FAIL if any(map(case.relies_on, stopped)) else Outcome.WARN,
         message=message,
         evidence=evidence,
-        fix=f"Run pip install {wanted}, or install a {owner} that fits what is there.",
+        fix=(
+            f"Run pip install {wanted}, or install a {owner} that is compatible with what is "
+            "installed."
+        ),
         explains=explained,
         packages=[canonicalize_name(unmet.requirement.name) for unmet in group],
     )
@@ -96,7 +99,7 @@ def _describe_unmet(unmet: UnmetRequirement) -> str:
 
 @rule("numpy-abi", tags=[Tag.IMPORTS])
 def numpy_abi(case: Case) -> Iterator[Finding]:
-    """A module was compiled for another NumPy than the one installed.
+    """A module was compiled for a different NumPy than the one installed.
 
     Cause: Modules built against NumPy 1 do not work with NumPy 2, and few of them say so in their
     metadata. Some print a warning, finish the import, and fail at the first array.

@@ -16,11 +16,11 @@ _FIX_BY_SIGNAL = {
         "this one uses instructions that the CPU, or its emulator, lacks."
     ),
     "SIGKILL": (
-        "Give the container more memory: the kernel ends a process this way when it runs out."
+        "Give the container more memory: the kernel kills a process this way when memory runs out."
     ),
     "SIGBUS": (
-        "Reinstall the package: this is how a library file that is cut short shows. "
-        "A full /dev/shm does too."
+        "Reinstall the package: a truncated library file causes this signal. A full /dev/shm "
+        "does too."
     ),
 }
 
@@ -51,7 +51,7 @@ def report_slow(subject: str, label: str, probe: Probe, *, blocks: bool) -> Find
     return finding(
         subject=subject,
         outcome=Outcome.UNKNOWN,
-        message=f"{label} is slow, so whether it works is not known: {probe.error}.",
+        message=f"{label} is too slow to determine whether it works: {probe.error}.",
         evidence=frame_lines(probe.frames),
         fix="Raise --timeout, or run envcheck on a machine that is less busy.",
         declared=blocks,
@@ -70,13 +70,13 @@ def describe_failure(case: Case, entry: EntryPoint, probe: Probe) -> tuple[str, 
 
     if probe.result == "hang":
         fix = (
-            "Keep the import from waiting on the network, a lock or a device. "
-            "If it is only slow, raise --timeout."
+            "Make sure that the import does not wait on the network, a lock or a device. If it "
+            "is only slow, raise --timeout."
         )
         return f"hangs{where}: {error}.", fix
 
     if probe.result == "exit":
-        fix = f"Mend what its last output names. To see all of it: {command}"
+        fix = f"Fix the error shown in its last output. To see the full output: {command}"
         return f"ends the process ({error}){where}.", fix
 
     if probe.result == "driver":
@@ -110,7 +110,4 @@ def _advise_on_exception(entry: EntryPoint, probe: Probe, command: str) -> str:
         return "Make that path readable by the job's user: chmod -R a+rX"
     if probe.missing_module:
         return f"Install the package that provides {probe.missing_module}."
-    return (
-        f"Mend what the error names, or reinstall {entry.package}. "
-        f"For the whole traceback: {command}"
-    )
+    return f"Fix the error above, or reinstall {entry.package}. For the whole traceback: {command}"

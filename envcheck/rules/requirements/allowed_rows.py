@@ -42,7 +42,7 @@ class _RowResult(NamedTuple):
 def version_matrix(case: Case) -> Iterator[Finding]:
     """The components together match one [[allow]] row.
 
-    Cause: In every row, at least one component is not as the row states.
+    Cause: In every row, at least one component does not match the row.
 
     Fix: Change what differs from the nearest row, or add a row for this combination once it is
     tested.
@@ -78,7 +78,7 @@ def _judge_rows(facts: Facts, rows: tuple[Versions, ...]) -> Answer:
         message = f"The target matches [[allow]] {label}: {states}."
         fix = ""
     elif holds is None:
-        message = f"Whether the target matches [[allow]] {label} cannot be told: {states}."
+        message = f"Cannot determine whether the target matches [[allow]] {label}: {states}."
         fix = advise_on_unknown(facts, deciding[0])
     else:
         unmet = {name: nearest.versions[name] for name in deciding}
@@ -94,7 +94,7 @@ def _describe_row(result: _RowResult) -> Evidence:
     if result.holds:
         verdict = "matches"
     elif result.holds is None:
-        verdict = f"cannot tell {names}"
+        verdict = f"cannot determine {names}"
     else:
         verdict = f"differs in {names}"
 

@@ -46,12 +46,12 @@ def _rests_on(facts: Facts, finding: Finding) -> Iterable[str]:
 def component_version(case: Case) -> Iterator[Finding]:
     """A component under [require] has the version that the matrix asks for.
 
-    Cause: The copy that counts is outside the range, missing, or there although it must be absent.
-    The copies that entry points load count; if there are none, those that the default search finds;
-    then all the rest.
+    Cause: The copy that is checked is outside the range, missing, or present although it must be
+    absent. The copies that entry points load are checked; if there are none, those that the default
+    search finds; then all the rest.
 
-    Fix: Install a version in the range. If one is installed and loses, change the setting that the
-    finding names.
+    Fix: Install a version in the range. If one is installed but another copy takes precedence,
+    change the setting that the finding names.
     """
     judge = partial(_judge_component, case.facts)
     return judge_table(case.matrix, lambda matrix: matrix.require, judge)

@@ -19,7 +19,7 @@ from envcheck.rules.requirements.answers import Answer, describe_demand, describ
 def package_version(case: Case) -> Iterator[Finding]:
     """A Python distribution under [packages] has the version that the matrix asks for.
 
-    Cause: The copy that comes first on the job's sys.path is outside the range, missing, or there
+    Cause: The copy that comes first on the job's sys.path is outside the range, missing, or present
     although it must be absent.
 
     Fix: Install a version in the range with the job's interpreter, or name the right one with
@@ -38,7 +38,7 @@ def _judge_package(facts: Facts, name: str, wanted: Range | None) -> Answer:
     if gaps and not is_installed:
         return Answer(
             holds=None,
-            message=f"{demand}; it could not be looked for ({gaps[0]}).",
+            message=f"{demand}; it could not be searched for ({gaps[0]}).",
             evidence=tuple(line("unseen", gap) for gap in gaps),
             fix=FIX_COULD_NOT_LOOK,
         )
@@ -68,7 +68,7 @@ def _judge_in_python(python: Python, name: str, wanted: Range | None) -> Answer:
     if wanted is None:
         fix = f"Uninstall {name} from {python.path}."
     elif active and any(wanted.accepts(copy.version, complete=True) for copy in copies):
-        fix = f"Uninstall {active.location}, which hides a version that would do."
+        fix = f"Uninstall {active.location}, which hides a version that meets the requirement."
     else:
         fix = (
             f"Install {describe_range(name, wanted)} for {python.path}, "

@@ -48,8 +48,8 @@ def _judge_variable(facts: Facts, name: str, wanted: Setting) -> Answer:
     is_partly_hidden = HIDDEN in facts.env.get(name, "")
     if answer.holds is False and wanted is not None and is_partly_hidden:
         message = (
-            f"Part of {name} looks secret and was not collected, "
-            "so it cannot be held to the matrix."
+            f"Part of {name} looks secret and was not collected, so it cannot be checked against "
+            "the matrix."
         )
         return Answer(holds=None, message=message, fix=_advise_asking_only_if_set(name))
 
@@ -86,7 +86,7 @@ def _compare_value(facts: Facts, name: str, wanted: Setting) -> Answer:
 
     holds = value is not None and (wanted == ANY or value == expand_variables(wanted, facts.env))
     fix = (
-        f"Set {name} as the matrix has it, with ENV in the image or, if the launcher sets it, "
+        f"Set {name} as the matrix specifies, with ENV in the image or, if the launcher sets it, "
         "with --env."
     )
     return Answer(holds=holds, message=clause, fix=fix)
@@ -135,7 +135,7 @@ def _list_missing_elements(search_path: str, wanted: list[str]) -> list[str]:
 
 def _describe_element(text: str) -> str:
     if _GLOB_CHARACTER.search(text):
-        return f"a folder that matches {text}"
+        return f"a directory that matches {text}"
     return text
 
 
@@ -197,4 +197,4 @@ def _find_unapplied_changes(facts: Facts, name: str) -> list[str]:
 
 
 def _advise_asking_only_if_set(name: str) -> str:
-    return f'Ask only that it is set, with {name} = "*".'
+    return f'Require only that it is set, with {name} = "*".'

@@ -181,7 +181,7 @@ def test_another_copy_of_any_library_and_an_mpi_that_lost_cuda(root, since):
         ("entry-point", "mpiexec"),
     ]
     assert "2.21.5, from another place" in text
-    assert "LD_LIBRARY_PATH, entry 1 (was default folder), for import torch" in text
+    assert "LD_LIBRARY_PATH, entry 1 (was default directory), for import torch" in text
 
 
 def test_a_deeper_tier_is_no_change(root):

@@ -31,7 +31,7 @@ SCRIPTS = {
     "nested4": (f"#!{BIN}/nested3\n", None),
     "env-nested": ("#!/usr/bin/env nested4\n", None),
     "nested5": (f"#!{BIN}/nested4\n", "nest too deeply"),
-    "itself": (f"#!{BIN}/itself\n", "go round"),
+    "itself": (f"#!{BIN}/itself\n", "form a loop"),
     "crlf": ("#!/bin/sh\r\ntrue\r\n", "CRLF"),
     "crlf-env": ("#!/usr/bin/env python3\r\n", "CRLF"),
     "crlf-option": ("#!/usr/bin/python3 -u\r\n", "CRLF"),

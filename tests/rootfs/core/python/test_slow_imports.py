@@ -16,7 +16,7 @@ def test_one_that_is_still_loading_is_unknown_and_stops_the_run(root):
         root.write(f"trainer/m{number}.py")
     root.package("trainer", source=SLOW)
     found = root.judge(DECLARED, "exec", timeout=3).only(
-        "unknown", "python-import", "trainer", "is slow", "--timeout"
+        "unknown", "python-import", "trainer", "is too slow", "--timeout"
     )
     assert found.blocks()
 

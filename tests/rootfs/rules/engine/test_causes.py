@@ -140,7 +140,7 @@ def test_vllm_needs_its_main_extension(root):
     root.package("vllm", source="import torch", requires=["torch"])
     root.judge().is_clean()
     root.at("vllm/_C.abi3.so").unlink()
-    root.judge().only("fail", "library-missing", "_C.abi3.so", "is gone")
+    root.judge().only("fail", "library-missing", "_C.abi3.so", "no longer exists")
 
 
 def test_horovod_needs_cloudpickle_and_the_extension_that_was_installed(root):
@@ -155,7 +155,7 @@ def test_horovod_needs_cloudpickle_and_the_extension_that_was_installed(root):
     root.package("cloudpickle")
     root.judge().is_clean()
     root.at("horovod/torch/mpi_lib_v2.abi3.so").unlink()
-    root.judge().only("fail", "library-missing", "mpi_lib_v2.abi3.so", "is gone")
+    root.judge().only("fail", "library-missing", "mpi_lib_v2.abi3.so", "no longer exists")
 
 
 def test_another_cuda_major_fails_tensorflow_unless_it_is_another_framework_s(root):

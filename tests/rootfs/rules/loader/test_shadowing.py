@@ -145,7 +145,7 @@ def test_two_folders_of_one_release_are_one_family(root):
 
 def test_a_family_from_two_folders_whose_release_cannot_be_told(root):
     cublas(root, "11.x", ["cublasLtGetStatusString"])
-    root.judge().only("unknown", "library-family", "cublas", "cannot be told")
+    root.judge().only("unknown", "library-family", "cublas", "cannot be determined")
 
 
 def cudnn(root, *parts):

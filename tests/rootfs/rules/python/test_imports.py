@@ -88,7 +88,7 @@ def test_an_import_that_wants_the_driver_is_judged_from_its_files(root):
     matrix = stacks.needing(root, {"libcuda.so.1": ["cuInit"]})
     verdict = root.judge(matrix, "exec")
     verdict.is_clean()
-    verdict.has("skip", "python-import", "trainer", "for want of a GPU driver")
+    verdict.has("skip", "python-import", "trainer", "because there is no GPU driver")
     stacks.needing(root, {"libcuda.so.1": ["cuInit"], "libfast.so.1": []})
     root.judge(matrix, "exec").only("fail", "library-missing", "libfast.so.1")
 

@@ -110,7 +110,7 @@ def test_a_dangling_development_link_only_warns(root):
     root.link(f"{LIB}/libibverbs.so", "libibverbs.so.1.11.32.1")
     root.judge(INFINIBAND).only("warn", "link-dangling", "libibverbs.so")
     root.at(real).unlink()
-    root.judge(INFINIBAND).has("fail", "verbs-library", "libibverbs", TCP, "leads nowhere")
+    root.judge(INFINIBAND).has("fail", "verbs-library", "libibverbs", TCP, "dangling symlink")
 
 
 def test_libibverbs_lacks_a_library(root):

@@ -111,8 +111,8 @@ def test_a_history_that_does_not_add_up_names_no_instruction():
 @pytest.mark.parametrize(
     ("subject", "outcome", "expected"),
     [
-        ("liba.so.1", Outcome.WARN, ("layer    1 of 2 (sha256:1) brought /lib/liba.so.1: RUN a",)),
-        ("Flash_Attn", Outcome.FAIL, ("layer    2 of 2 (sha256:2) brought /site/f.dist-info",)),
+        ("liba.so.1", Outcome.WARN, ("layer    1 of 2 (sha256:1) added /lib/liba.so.1: RUN a",)),
+        ("Flash_Attn", Outcome.FAIL, ("layer    2 of 2 (sha256:2) added /site/f.dist-info",)),
         ("libb.so", Outcome.FAIL, ()),
         ("liba.so.1", Outcome.PASS, ()),
     ],
