@@ -132,7 +132,7 @@ def _decode_record(record_type: Any, data: Any) -> Any:
         return record_type(**values)
     except TypeError:
         missing = [repr(name) for name in _list_required_names(record_type) if name not in values]
-        raise _ShapeError(f" is incomplete: it lacks {' and '.join(missing)}") from None
+        raise _ShapeError(f" is incomplete: it is missing {' and '.join(missing)}") from None
 
 
 def _decode_dict(decode_value: _Decoder, data: Any) -> dict[str, Any]:

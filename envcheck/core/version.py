@@ -286,7 +286,7 @@ def _suggest_clause(clause: str) -> str:
 
     advice = f'only the leading numbers are compared: write "{operator}{digits}"'
     if operator in ("", "=", "=="):
-        advice += f', or "==={digits}{suffix}" for that very build'
+        advice += f', or "==={digits}{suffix}" for that exact build'
     return advice
 
 

@@ -84,7 +84,7 @@ class Peers:
             path = self._run_probe(member, save=variables)["path"]
             if not path:
                 raise TargetError(
-                    f"{member.label} has no room in /tmp or /dev/shm for the values of --env"
+                    f"{member.label} has no space in /tmp or /dev/shm for the values of --env"
                 )
             saved.append((member, path))
 

@@ -106,7 +106,7 @@ def test_intel_mpi(root, tier):
     root.env["PATH"] = "/opt/env/bin:/usr/bin"
     verdict = root.judge(tier=tier)
     verdict.is_clean()
-    verdict.has("pass", "mpi-launcher", "mpirun", "mpirun is that of Intel MPI 2021.19")
+    verdict.has("pass", "mpi-launcher", "mpirun", "mpirun belongs to Intel MPI 2021.19")
     assert summarize_mpi(verdict.facts) == [("Intel MPI", "2021.19.2", "CUDA: built, not enabled")]
 
 

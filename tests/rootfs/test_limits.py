@@ -73,7 +73,7 @@ def names_that_overlap(folder):
     return with_program(folder, [STRINGS, *((1, at) for at in range(60_000))], b"x" * 1_000_000)
 
 
-@past(1, "FAIL library-damaged", "a name has no end")
+@past(1, "FAIL library-damaged", "a name is not terminated")
 def a_long_name(folder):
     return with_program(folder, [STRINGS, (1, 0)], b"x" * (2 << 20))
 
@@ -90,7 +90,7 @@ def hash_buckets(folder):
     )
 
 
-@past(1, "UNKNOWN", "hash table has no end")
+@past(1, "UNKNOWN", "hash table is not terminated")
 def a_hole_in_the_hash_chains(folder):
     table = struct.pack("<IIIIII", 2, 1, 0, 0, 1, 100_001) + bytes(400_000) + b"\1"
     return with_program(folder, [STRINGS, SYMBOLS, GNU_HASH], table)

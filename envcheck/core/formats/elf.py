@@ -136,7 +136,7 @@ def read_string(blob: Blob, offset: int) -> str:
         if terminator:
             return text.decode("utf-8", "surrogateescape")
 
-    raise ElfError("a name has no end")
+    raise ElfError("a name is not terminated")
 
 
 class StringTable:
@@ -285,4 +285,4 @@ def _address_to_offset(segments: tuple[Segment, ...], address: int) -> int:
         if segment.kind == PT_LOAD and segment.address <= address < segment.address + segment.size:
             return address - segment.address + segment.offset
 
-    raise ElfError(f"address {address:#x} is in no segment")
+    raise ElfError(f"address {address:#x} is not in any segment")

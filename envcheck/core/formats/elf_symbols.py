@@ -353,7 +353,7 @@ class Symbols:
             for _, (flags, index, name_offset) in versions:
                 count += 1
                 if count > MAX_VERSIONS:
-                    raise ElfError("its list of symbol versions has no end")
+                    raise ElfError("its list of symbol versions is not terminated")
 
                 version = self._strings.read(blob, name_offset)
                 is_weak = bool(flags & VER_FLG_WEAK)
@@ -375,14 +375,14 @@ def _read_chains(blob: Blob, offset: int, last_chain: int) -> bytes:
         if entry & 1:
             break
     else:
-        raise ElfError("its symbol hash table has no end")
+        raise ElfError("its symbol hash table is not terminated")
 
     chains = read_bytes(blob, offset, 4 * (last_index + 1))
 
     # Refuse any overlong chain now, or each lookup would walk through the damage.
     end_marks = chains[::4].translate(_LOWEST_BIT)
     if bytes(MAX_CHAIN) in end_marks:
-        raise ElfError("its symbol hash table has no end")
+        raise ElfError("its symbol hash table is not terminated")
     return chains
 
 

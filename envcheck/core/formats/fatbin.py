@@ -49,9 +49,7 @@ def read_fatbins(section: Span, listing: Listing) -> None:
         if version == 1:
             _read_entries(rest.part(header_size, size), listing)
         else:
-            listing.mark_incomplete(
-                f"it holds a fat binary of version {version}, which is not known"
-            )
+            listing.mark_incomplete(f"it contains a fat binary of unknown version {version}")
 
         rest = rest.after(header_size + size).unpadded()
 
@@ -90,7 +88,7 @@ def _read_members(group: Span) -> list[_EntryHeader]:
         rest = rest.after(_measure_member_header(rest, header))
 
     if rest.size:
-        raise CodeError(f"the group at byte {group.start} is laid out in a way that is not known")
+        raise CodeError(f"the group at byte {group.start} has an unknown layout")
     return members
 
 
@@ -112,9 +110,11 @@ def _measure_member_header(member: Span, header: _EntryHeader) -> int:
 def _add_entry(header: _EntryHeader, listing: Listing) -> None:
     kind = KINDS.get(header.kind)
     if kind is None:
-        listing.mark_incomplete(f"it holds an entry of kind {header.kind:#x}, which is not known")
+        listing.mark_incomplete(f"it contains an entry of unknown kind {header.kind:#x}")
     elif not 10 <= header.sm < 1000:
-        listing.mark_incomplete(f"it holds an entry for SM {header.sm}, which is no GPU")
+        listing.mark_incomplete(
+            f"it contains an entry for SM {header.sm}, which is not a GPU architecture"
+        )
     else:
         ptx_version = f"{header.major}.{header.minor}" if kind == "ptx" else ""
         listing.found.add(Code(kind, _name_target(header), ptx_version))

@@ -35,7 +35,7 @@ class Span(NamedTuple):
     def part(self, offset: int, size: int) -> Span:
         """Return the span of `size` bytes at an offset, or raise CodeError if it does not fit."""
         if offset + size > self.size:
-            raise CodeError(f"a record at byte {self.start + offset} is cut short")
+            raise CodeError(f"a record at byte {self.start + offset} is truncated")
         return Span(self.source, self.start + offset, size)
 
     def after(self, offset: int) -> Span:
@@ -50,7 +50,7 @@ class Span(NamedTuple):
         """Return exactly `length` bytes, or raise CodeError."""
         data = self.part(offset, length).head(length)
         if len(data) != length:
-            raise CodeError("the file is cut short")
+            raise CodeError("the file is truncated")
         return data
 
     def unpack(self, layout: str, offset: int = 0) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ def read_cache(data: bytes) -> list[CacheEntry]:
     except CacheError:
         raise
     except (struct.error, ValueError):
-        raise CacheError("it is cut short") from None
+        raise CacheError("it is truncated") from None
 
 
 def _read_either_layout(data: bytes) -> list[CacheEntry]:

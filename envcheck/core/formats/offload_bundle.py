@@ -103,10 +103,10 @@ def _add_entry(entry_id: str, listing: Listing) -> None:
         listing.found.add(Code("gfx", device.group(1)))
     elif "spirv" in entry_id:
         listing.mark_incomplete(
-            "it holds SPIR-V, which the runtime may be able to compile for other GPUs"
+            "it contains SPIR-V, which the runtime may be able to compile for other GPUs"
         )
     else:
-        listing.mark_incomplete(f"it holds code for {entry_id[:80]!a}, which is not known")
+        listing.mark_incomplete(f"it contains code for the unknown target {entry_id[:80]!a}")
 
 
 def _read_compressed_bundle(bundle: Span, listing: Listing, defer: Callable[[Span], None]) -> int:
@@ -114,8 +114,8 @@ def _read_compressed_bundle(bundle: Span, listing: Listing, defer: Callable[[Spa
     version, method = bundle.unpack("<HH", len(COMPRESSED_MAGIC))
     if version not in COMPRESSED_HEADERS or method not in (ZLIB, ZSTD):
         raise CodeError(
-            f"it holds a compressed bundle of version {version} and method {method}, "
-            "which is not known"
+            f"it contains a compressed bundle in an unknown format (version {version}, "
+            f"method {method})"
         )
 
     header_size, size_layout = COMPRESSED_HEADERS[version]
@@ -218,7 +218,7 @@ def _inflate(stream: Span) -> Iterator[tuple[bytes, int]]:
             raise CodeError(f"the zlib stream at byte {stream.start} is damaged") from None
 
         if not (data or chunk or inflater.eof):
-            raise CodeError(f"the zlib stream at byte {stream.start} is cut short")
+            raise CodeError(f"the zlib stream at byte {stream.start} is truncated")
 
         left_over = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
         consumed += len(data) - len(left_over)

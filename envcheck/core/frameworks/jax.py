@@ -77,7 +77,7 @@ class Jax(Framework):
         return Build(
             "jax",
             "none" if has_jaxlib else None,
-            evidence=(f"{site}/jax_plugins holds no GPU plugin",),
+            evidence=(f"{site}/jax_plugins contains no GPU plugin",),
         )
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:

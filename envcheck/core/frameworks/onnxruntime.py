@@ -49,4 +49,6 @@ class OnnxRuntime(Framework):
             )
             return Build("onnxruntime", stack, version, evidence=(paths[0],), opens=opens)
 
-        return Build("onnxruntime", "none", evidence=(f"{directory}/capi holds no GPU provider",))
+        return Build(
+            "onnxruntime", "none", evidence=(f"{directory}/capi contains no GPU provider",)
+        )

@@ -56,7 +56,7 @@ def import_binding(directories: tuple[str, ...]) -> Any:
         except Exception as error:
             # Without its library it raises KeyError, and with that of another release, anything.
             reason = f"{type(error).__name__}: {error}"
-            send(driver={"detail": f"amdsmi in {directory} does not import ({reason})"})
+            send(driver={"detail": f"amdsmi in {directory} cannot be imported ({reason})"})
 
         for name in list(sys.modules):
             if name.partition(".")[0] == "amdsmi":
@@ -84,7 +84,7 @@ def report_from_binding(smi: Any) -> bool:
         handles = smi.amdsmi_get_processor_handles()
     except smi.AmdSmiException as error:
         reason = " ".join(str(error).split())
-        send(driver={"detail": f"amdsmi does not start: {reason}"})
+        send(driver={"detail": f"amdsmi fails to initialize: {reason}"})
         return False
 
     version = None
@@ -121,7 +121,7 @@ def run_amd_smi(command: str, subcommand: str, *options: str) -> list[Any]:
         process = subprocess.run(argv, capture_output=True, check=True, preexec_fn=end_at_deadline)
         rows = json.loads(process.stdout)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        send(driver={"detail": f"amd-smi {subcommand} gives no answer ({error})"})
+        send(driver={"detail": f"amd-smi {subcommand} does not respond ({error})"})
         return []
 
     # Releases print either a list, or an object that holds it under `gpu_data`.

@@ -44,7 +44,7 @@ def main(words: list[str], loader: Any) -> int:
     def load_matrix(names: tuple[str, ...]) -> Expected:
         if names:
             raise command.InvalidUsage(
-                "A bundle has its matrix inside. Give --matrix to `envcheck bundle` instead."
+                "A bundle has a built-in matrix. Pass --matrix to `envcheck bundle` instead."
             )
         return Expected(**read_matrix_file()["matrix"])
 
@@ -56,7 +56,7 @@ def main(words: list[str], loader: Any) -> int:
     if words and words[0] in ("--help", "-h"):
         return command.main(words, load_matrix)
 
-    usage = f"A bundle has one command. Usage: {sys.argv[0]} {command.USAGE}"
+    usage = f"A bundle has only one command. Usage: {sys.argv[0]} {command.USAGE}"
     return command.print_verdict(usage, healthy=False)
 
 

@@ -32,11 +32,11 @@ MAX_LINE_LENGTH = 1000  # Docker keeps 4096 bytes
 USAGE = "health [--matrix NAME|FILE] [--timeout SECONDS] [--kernel]"
 HELP = f"""usage: {USAGE}
 
-Tells whether the GPU driver answers and fits this image, and the expected GPUs and fabric ports \
-are sound.
+Checks that the GPU driver responds and supports this image, and that the expected GPUs and \
+fabric ports are healthy.
 Prints one line, and exits 0 (healthy) or 1 (anything else).
 
-  --matrix NAME|FILE  what to expect; several are merged in order; a bundle has its own inside
+  --matrix NAME|FILE  what to expect; several are merged in order; a bundle has one built in
   --timeout SECONDS   for the whole check (default: {TIMEOUT:g}, or {KERNEL_TIMEOUT:g} with \
 --kernel)
   --kernel            also run a kernel on each GPU, which opens a context there
@@ -150,7 +150,8 @@ def _run_with_deadline(options: HealthOptions, load: MatrixLoader) -> int:
         signal.signal(signal_number, signal.default_int_handler)
 
     reason = (
-        f"The check did not end in {options.timeout:g} s; the GPU driver or a file system hangs."
+        f"The check did not finish in {options.timeout:g} s; "
+        "the GPU driver or a file system is hanging."
     )
     try:
         worker.start()

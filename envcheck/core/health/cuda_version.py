@@ -66,7 +66,7 @@ def check_driver_runs_cuda(
             rule="driver-version",
             subject="cuda",
             outcome=Outcome.FAIL,
-            message=f"{image_uses}, and {driver_name} runs only CUDA {driver.cuda}.",
+            message=f"{image_uses}, and {driver_name} supports only CUDA {driver.cuda}.",
             fix=f"{_suggest_upgrade(needed)}, or add cuda-compat to the image.",
         )
 

@@ -123,8 +123,8 @@ def _explain_no_ports(node: Node, fabric: FabricName) -> tuple[Outcome, str, str
         message += ", only " + " and ".join(other_fabrics)
 
     fix = (
-        "Load the adapter's kernel driver and give the job the adapter, or correct `fabric` in the "
-        "matrix."
+        "Load the adapter's kernel driver and give the job access to the adapter, "
+        "or correct `fabric` in the matrix."
     )
     return Outcome.FAIL, f"{message}.", fix
 
@@ -164,7 +164,10 @@ def _explain_no_active_port(ports: list[Port], fabric: FabricName) -> tuple[Outc
         return Outcome.FAIL, f"No {title} port is active: {_describe_ports(ports)}.", _LINK_FIX
 
     if fabric == "slingshot":
-        message = "The Slingshot adapters are there; their links cannot be seen from this network."
+        message = (
+            "The Slingshot adapters are present, "
+            "but their links are not visible from this network namespace."
+        )
         return Outcome.SKIP, message, ""
 
     return Outcome.UNKNOWN, f"The state of the {title} ports cannot be read.", _SYSFS_FIX
@@ -232,7 +235,7 @@ def _needs_missing_uvm(node: Node) -> bool:
 
 def _report_missing_uvm() -> Finding:
     message = (
-        "There is no /dev/nvidia-uvm, and the job cannot make it. So CUDA fails with error 999."
+        "There is no /dev/nvidia-uvm, and the job cannot create it, so CUDA fails with error 999."
     )
     fix = (
         "Run `nvidia-modprobe -u -c=0` as root on the host. Then start the container again, with "

@@ -98,8 +98,8 @@ def _merge_with_kfd(driver: Driver, root: str) -> Driver:
         if not driver.gpus:
             return driver
         detail = (
-            f"the machine has {len(driver.gpus)}, and the job lacks /dev/kfd or their render nodes "
-            "in /dev/dri"
+            f"the machine has {len(driver.gpus)}, "
+            "but the job does not have /dev/kfd or their render nodes in /dev/dri"
         )
         return Driver(stack="rocm", source="KFD", detail=detail)
 

@@ -11,12 +11,12 @@ from envcheck.core.health.records import VENDORS, Driver, Expected, Gpu, Node
 NVML_VERSION_MISMATCH = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
 
 RESET_FIX = (
-    "Drain the node and reset the GPU or reboot. If it comes back, run `dcgmi diag` or the "
-    "vendor's diagnostics."
+    "Drain the node and reset the GPU or reboot. If the fault returns, "
+    "run `dcgmi diag` or the vendor's diagnostics."
 )
 _REBOOT_FIX = "Drain the node and reboot it."
 _KERNEL_LOG_FIX = (
-    "Look in the host's kernel log for Xid or amdgpu errors, then reset the GPUs or reboot."
+    "Check the host's kernel log for Xid or amdgpu errors, then reset the GPUs or reboot."
 )
 _ACCESS_FIX = "Give this user and this container read and write access to /dev/nvidia*."
 _LOST_DEVICES_FIX = (
@@ -37,7 +37,7 @@ _RECOVERY_ACTIONS = {
     3: (
         Outcome.FAIL,
         "an end to its peer-to-peer traffic",
-        "End the jobs that use it, then check it again.",
+        "Stop the jobs that use it, then check it again.",
     ),
     4: (Outcome.FAIL, "a drain and a reset", RESET_FIX),
     5: (
@@ -139,9 +139,9 @@ def _check_driver_answer(driver: Driver, expected: Expected) -> Finding | None:
         return report(Outcome.PASS, f"{title} answers through {driver.source}.")
 
     if driver.state == "unknown":
-        message = f"{vendor}'s driver could not be asked: {driver.detail}."
+        message = f"{vendor}'s driver could not be queried: {driver.detail}."
         fix = (
-            "Remove that cause. The probe needs a Python with ctypes that starts in the job's "
+            "Fix the error above. The probe needs a Python with ctypes that starts in the job's "
             "environment."
         )
         declared = bool(expected.accelerator or expected.gpus)
@@ -162,14 +162,15 @@ def _explain_driver_failure(driver: Driver) -> tuple[str, str]:
     """Return the message and the fix."""
     vendor = VENDORS[driver.stack]
     if driver.step == BEFORE_FIRST_STEP:
-        return f"{vendor}'s driver could not be asked: {driver.detail}.", START_FIX
+        return f"{vendor}'s driver could not be queried: {driver.detail}.", START_FIX
 
     if driver.step == EXIT_STEP:
         message = (
-            f"A process that has used {vendor}'s driver does not end cleanly: {driver.detail}."
+            f"A process that has used {vendor}'s driver does not exit cleanly: {driver.detail}."
         )
         fix = (
-            "Check LD_PRELOAD, and that the driver's libraries are of the kernel module's release."
+            "Check LD_PRELOAD, and that the driver's libraries are from the same release as the "
+            "kernel module."
         )
         return message, fix
 
@@ -229,7 +230,7 @@ def _list_mismatched_libraries(node: Node) -> list[str]:
     for driver in node.drivers:
         if _has_version_mismatch(driver):
             library = driver.library or "NVML"
-            return [f"{library} is of another release (NVML error {NVML_VERSION_MISMATCH})"]
+            return [f"{library} is from a different release (NVML error {NVML_VERSION_MISMATCH})"]
     return []
 
 
@@ -263,8 +264,8 @@ def check_gpu_count(node: Node, expected: Expected) -> Iterator[Finding]:
         message=f"{message}.",
         details=tuple(map(_make_gpu_evidence, gpus)),
         fix=(
-            "Give the job all of its GPUs. If the host itself has too few, look in its kernel log "
-            "for a lost one."
+            "Give the job all of its GPUs. If the host itself has too few, "
+            "check its kernel log for a lost GPU."
         ),
         declared=True,
     )
@@ -305,10 +306,10 @@ def _assess_gpu(gpu: Gpu) -> tuple[Outcome, str, str]:
     if gpu.retirement_pending:
         return Outcome.WARN, "has a faulty memory page, which its next reset will retire", RESET_FIX
     if gpu.doubts:
-        return Outcome.UNKNOWN, f"may not be sound: {'; '.join(gpu.doubts)}", RESET_FIX
+        return Outcome.UNKNOWN, f"may not be healthy: {'; '.join(gpu.doubts)}", RESET_FIX
 
     if gpu.ecc is None:
-        return Outcome.SKIP, "answers, and no ECC counter of it can be read", ""
+        return Outcome.SKIP, "answers, but none of its ECC counters can be read", ""
     return Outcome.PASS, "answers, and has had no uncorrected ECC error", ""
 
 

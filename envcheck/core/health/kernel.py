@@ -18,7 +18,7 @@ from envcheck.core.subjects.kernels.data import find_error_by_code
 # Out of memory, and held in exclusive mode. The container's own job does this to a healthy GPU.
 _BUSY_CODES = (2, 46)
 
-_KERNEL_LOG_FIX = "Look in the host's kernel log for Xid or amdgpu errors."
+_KERNEL_LOG_FIX = "Check the host's kernel log for Xid or amdgpu errors."
 _PREREQUISITES_FIX = (
     "--kernel needs a Python with ctypes, and libcuda, or HIP with hiprtc and a writable TMPDIR."
 )
@@ -45,7 +45,7 @@ def run_kernel(
     if start["result"] != "ok":
         return [_report_failure(rule="gpu-start", subject=stack, answer=start, stack=stack)]
     if not start["count"]:
-        message = f"{library} counts no GPU."
+        message = f"{library} finds no GPU."
         return [Finding("gpu-missing", "gpu", Outcome.FAIL, message, fix=_KERNEL_LOG_FIX)]
 
     with ThreadPoolExecutor(start["count"]) as pool:
@@ -58,7 +58,11 @@ def run_kernel(
 
     if failures:
         return failures
-    return [Finding("gpu-kernel", stack, Outcome.PASS, "A kernel gave the right values on each.")]
+    return [
+        Finding(
+            "gpu-kernel", stack, Outcome.PASS, "A test kernel gave correct results on each GPU."
+        )
+    ]
 
 
 def _find_rocm_library(stem: str, rocm_wheels: Sequence[str]) -> str:
@@ -121,7 +125,7 @@ def _report_failure(rule: str, subject: str, answer: dict[str, Any], stack: Stac
     elif code and known_error:
         description = f"{step} gives {known_error.label}. {known_error.cause}"
     elif code:
-        description = f"{step} gives error {code}."
+        description = f"{step} returns error {code}."
     else:
         description = f"{detail}."
 

@@ -257,7 +257,7 @@ def _explain_unreadable_sysfs(root: str) -> str:
     """Return why the ports cannot be listed, or "" if they can."""
     for directory in (root + "/sys/class", root + _VERBS_ADAPTERS):
         if os.path.isdir(directory) and not os.access(directory, os.R_OK | os.X_OK):
-            return f"{directory} may not be read"
+            return f"{directory} is not readable"
 
     if not list_directory(root + "/sys"):
         return "/sys is not mounted"

@@ -51,7 +51,7 @@ def _check_fabric(gpus: Sequence[Gpu], driver: Driver) -> Finding | None:
             "802 or has no NVLink."
         )
         fix = (
-            "On the host, start nvidia-fabricmanager of the driver's very version, "
+            "On the host, start nvidia-fabricmanager of exactly the driver's version, "
             f"{driver.version}, and read its log."
         )
         return report(Outcome.FAIL, message, fix)
@@ -99,9 +99,7 @@ def _check_links(gpus: Sequence[Gpu], driver: Driver) -> Finding | None:
 
     counts = ", ".join(shortfalls)
     if has_isolated_gpu and len(gpus) > 1:
-        message = (
-            f"A GPU has lost all of its NVLinks, and so holds back every collective: {counts}."
-        )
+        message = f"A GPU has lost all of its NVLinks, which slows every collective: {counts}."
         return report(Outcome.FAIL, message)
     if shortfalls:
         return report(Outcome.WARN, f"NVLinks are down, which slows collectives: {counts}.")

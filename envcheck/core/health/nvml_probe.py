@@ -180,11 +180,11 @@ class Nvml:
         return None
 
     def describe_error(self, error: Any) -> str:
-        description = f"{self.step} gives error {error.value}"
+        description = f"{self.step} returns error {error.value}"
         for name, value in vars(self.binding).items():
             if "NVML_ERROR_" in name and value == error.value:
                 return f"{description} ({name})"
-        return f"{description} (not a known one)"
+        return f"{description} (unknown)"
 
     def report(self) -> None:
         """Send all that is known of the driver and its GPUs."""
@@ -483,7 +483,7 @@ def report_from_libcuda() -> bool:
         code = getattr(cuda, name)(argument)
         if code:
             state = "absent" if code in (CUDA_STUB_LIBRARY, CUDA_NO_DEVICE) else "error"
-            send(driver={"state": state, "code": code, "detail": f"{name} gives error {code}"})
+            send(driver={"state": state, "code": code, "detail": f"{name} returns error {code}"})
             return True
 
     for index in range(count.value):

@@ -126,7 +126,7 @@ def _explain_timeout(step: str, waited: float, hang_after: float) -> ProbeFailur
 
     if step == EXIT_STEP:  # all was answered, and the GPUs are still going down
         return None
-    return ProbeFailure("slow", step, f"{step} had run for {waited:.1f} s when the time was up")
+    return ProbeFailure("slow", step, f"{step} had run for {waited:.1f} s when the timeout expired")
 
 
 def _explain_exit(step: str, result: ChildResult) -> ProbeFailure | None:
@@ -138,7 +138,7 @@ def _explain_exit(step: str, result: ChildResult) -> ProbeFailure | None:
     stderr = result.stderr.decode("utf-8", "replace").strip()
     last_line = stderr.rpartition("\n")[2]
 
-    detail = f"the probe ended with status {result.status}"
+    detail = f"the probe exited with status {result.status}"
     if last_line:
         detail += f": {last_line[:_MAX_ERROR_LENGTH]}"
     return ProbeFailure("unknown", step, detail)

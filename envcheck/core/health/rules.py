@@ -112,8 +112,8 @@ def _report_no_gpu(node: Node, expected: Expected) -> Finding:
 
     if any(driver.gpus and driver.selection for driver in drivers):
         fix = (
-            "List each of the job's GPUs once, by its number or a UUID that fits no other, or "
-            "unset the variable."
+            "List each of the job's GPUs once, by its index or an unambiguous UUID, "
+            "or unset the variable."
         )
     else:
         fix = (
@@ -143,7 +143,7 @@ def _explain_no_gpu(drivers: list[Driver]) -> str:
         return "; ".join(reasons)
     if drivers[0].state == "answered":
         return "the driver lists none"
-    return "/dev/kfd gives none"
+    return "/dev/kfd reports none"
 
 
 def _check_driver_version(case: LiveCase) -> Iterable[Finding]:

@@ -103,7 +103,7 @@ def _activate_from_main_process(
     """Take the environment from a running container, whose ENTRYPOINT has already run."""
     command = launch.entrypoint + launch.cmd
     if not launch.own_init:
-        reason = "the container's main process cannot be seen"
+        reason = "the container's main process is not visible"
         return launch, _record_unapplied(command, analysis, reason)
 
     try:

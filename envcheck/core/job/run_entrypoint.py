@@ -83,7 +83,7 @@ def capture_environment(
 def diagnose_failure(ended: ChildResult, launch: Launch, plan: Plan) -> NotApplied:
     """Return the error that says why an ENTRYPOINT did not run its command."""
     if ended.timed_out:
-        reason = f"the ENTRYPOINT did not get to its command within {plan.timeout:g} s"
+        reason = f"the ENTRYPOINT did not reach its command within {plan.timeout:g} s"
         return NotApplied(reason, EntrypointFailure.STOPPED)
 
     quote = _quote_last_line(ended, launch)
@@ -92,7 +92,7 @@ def diagnose_failure(ended: ChildResult, launch: Launch, plan: Plan) -> NotAppli
         reason = f"the ENTRYPOINT crashes with {signal_name(signal_number)}{quote}"
         return NotApplied(reason, EntrypointFailure.CRASHED)
 
-    reason = f"the ENTRYPOINT ended with status {ended.status} and did not run its command{quote}"
+    reason = f"the ENTRYPOINT exited with status {ended.status} and did not run its command{quote}"
     if _LOADER_ERROR.search(ended.stderr):
         return NotApplied(reason, EntrypointFailure.CRASHED)
     return NotApplied(reason, EntrypointFailure.STOPPED)

@@ -56,7 +56,7 @@ class LoadErrorAnalyzer:
         denied = [path for path, reason in problem.passed.items() if reason == "denied"]
         if denied:
             if not self._context.launch.as_job_user:
-                return replace(problem, kind="unreadable", detail=f"{denied[0]} may not be read")
+                return replace(problem, kind="unreadable", detail=f"{denied[0]} is not readable")
             problem = replace(problem, detail=self._find_denied_part(denied[0]))
 
         passed = dict(problem.passed)
@@ -215,7 +215,9 @@ class LoadErrorAnalyzer:
                 consumer=consumer.binary.path,
                 name=library.name,
                 provider=library.copy,
-                detail="ld.so cannot take versions from a name with $ORIGIN",
+                detail=(
+                    "ld.so cannot resolve symbol versions from a library name that contains $ORIGIN"
+                ),
             )
 
         def has_all_versions(binary: Binary) -> bool:

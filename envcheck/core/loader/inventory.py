@@ -68,7 +68,7 @@ class Inventory:
 
                 finished = self._walk(real_path, deep=True, is_used_by_job=False, deadline=deadline)
                 if not finished:
-                    reason = f"not searched to the end in {LIVE_WALK_TIMEOUT:.0f} s"
+                    reason = f"the search did not finish in {LIVE_WALK_TIMEOUT:.0f} s"
                     self._context.add_gap("libraries", directory, reason)
 
     def find_by_stem(self, name: str) -> list[str]:

@@ -64,7 +64,7 @@ def _read_configuration(
 ) -> Iterator[str]:
     """Yield the directories of one file of ld.so.conf, and of those that it includes."""
     if depth > MAX_INCLUDE_DEPTH:
-        reason = f"its includes go more than {MAX_INCLUDE_DEPTH} files deep"
+        reason = f"its includes are nested more than {MAX_INCLUDE_DEPTH} files deep"
         raise Unreadable(CONFIGURATION_FILE, reason)
 
     seen.add(tree.realpath(path) or path)

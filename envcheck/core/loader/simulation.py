@@ -188,7 +188,7 @@ class LoadSimulation:
         if not loader_path:  # it is linked statically
             return
         if "ld-musl" in loader_path and self._context.tree.is_file(loader_path):
-            self.unknown = "it uses musl, and only glibc's loader is replayed"
+            self.unknown = "it uses musl, and only glibc's loader is simulated"
             return
         if self.process.search.loader is None:
             self.record_problems(Problem(kind="missing", consumer=program.path, name=loader_path))

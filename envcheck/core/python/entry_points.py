@@ -50,7 +50,7 @@ class PythonEntryPoints:
 
     def simulate(self, results: dict[str, ImportResult]) -> Iterator[EntryPoint]:
         """Yield every entry point. `results` are those of the real imports, if any were run."""
-        self._environment.context.progress("replaying the loader")
+        self._environment.context.progress("simulating the loader")
 
         for name, origin in self._selection.origins.items():
             result = results.get(name)

@@ -150,7 +150,7 @@ def check_not_empty(module: object) -> None:
             return
 
     name = getattr(module, "__name__", "")
-    raise ModuleNotFoundError(f"{name} is only an empty folder", name=name)
+    raise ModuleNotFoundError(f"{name} is only an empty directory", name=name)
 
 
 def ask_module(descriptor: int, module: object, questions: "list[list[str]]") -> None:

@@ -54,7 +54,7 @@ class ModuleLocator:
 
         unknown = ""
         if unseen:
-            unknown = f"it is in no folder of sys.path, but may come from {unseen[0]}"
+            unknown = f"it is not in any sys.path directory, but may come from {unseen[0]}"
         return replace(entry, near=self._find_out_of_reach(entry.name), unknown=unknown)
 
     def _check_unusable_file(self, simulation: LoadSimulation, name: str) -> None:

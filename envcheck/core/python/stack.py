@@ -1,6 +1,6 @@
 """The job's Python: what it is, what is installed for it, and what its entry points load.
 
-The collector calls `locate`, then `add_to_inventory`, and then `examine` or `examine_without_python`.
+The collector calls `locate`, then `add_to_inventory`, then `examine` or `examine_without_python`.
 """
 
 from __future__ import annotations

@@ -79,7 +79,7 @@ def _describe_failure(ended: ChildResult, timeout: float) -> str:
     if ended.timed_out or ended.status is None:
         return f"{TIMED_OUT} {timeout:g} s"
     if ended.status < 0:
-        return f"was ended by signal {-ended.status}"
+        return f"was killed by signal {-ended.status}"
     if ended.status > 0:
         return f"exited with status {ended.status}"
     if max(len(ended.stdout), len(ended.stderr)) >= MAX_OUTPUT_SIZE:

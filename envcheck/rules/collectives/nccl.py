@@ -37,19 +37,19 @@ _PEER_TO_PEER_FIX = (
 )
 _GENERAL_FIX = (
     "Run the job with NCCL_DEBUG=INFO for the whole log, "
-    "and install a build that fits this driver and GPU."
+    "and install a build that is compatible with this driver and GPU."
 )
 
 
 @rule("nccl-allreduce", explained_by=[*GPU_CAUSES])
 def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
-    """NCCL or RCCL does not complete an all-reduce over this machine's GPUs with the right sum.
+    """NCCL or RCCL does not complete an all-reduce over this machine's GPUs with the correct sum.
 
-    Cause: The library does not fit the driver or the GPUs, /dev/shm or locked memory is too small,
-    or transfers between GPUs are lost or corrupted, as PCIe ACS and an IOMMU can cause.
+    Cause: The library is not compatible with the driver or the GPUs, /dev/shm or locked memory is
+    too small, or transfers between GPUs are lost or corrupted, as PCIe ACS and an IOMMU can cause.
 
     Fix: Follow NCCL's warning in the finding. For a hang or a wrong sum, try NCCL_P2P_DISABLE=1 to
-    tell the hardware's path from the library.
+    see whether the hardware path or the library is at fault.
     """
     for kind in _KINDS:
         verdicts = []
@@ -88,11 +88,12 @@ def _choose_nccl_fix(run: Run) -> str:
 def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL chose TCP sockets, and the matrix declares a `fabric`.
 
-    Cause: It picks its network when it starts, even within one node, and silently takes sockets if
+    Cause: It picks its network when it starts, even within one node, and silently uses sockets if
     it finds no adapter with an active port, or no plugin. A job on several nodes then runs many
     times slower.
 
-    Fix: Give the job the adapters (`--device /dev/infiniband`), and check that a port is active.
+    Fix: Give the job access to the adapters (`--device /dev/infiniband`), and check that a port is
+    active.
     """
     if not case.matrix.fabric:
         return
@@ -116,7 +117,7 @@ def _judge_network(case: Case, run: Run) -> Finding:
     evidence = [file_line("library", run.library)]
 
     if not run.network:
-        message = f"Whether {name} would use {fabric} cannot be told: its log names no network."
+        message = f"Cannot determine whether {name} would use {fabric}: its log names no network."
         fix = "Read the job's own log with NCCL_DEBUG=INFO, and waive this finding."
         return finding(run.kind, Outcome.UNKNOWN, message, evidence, fix=fix, declared=True)
 
@@ -135,11 +136,14 @@ def _judge_network(case: Case, run: Run) -> Finding:
             "and that NCCL_IB_HCA names them."
         )
     else:
-        fix = "Give the job the adapters: --device /dev/infiniband, or /dev/cxi0 on Slingshot."
+        fix = (
+            "Give the job access to the adapters: --device /dev/infiniband, "
+            "or /dev/cxi0 on Slingshot."
+        )
 
     if not has_adapters and case.facts.system.kind == "image" and case.asked_tier != "gpu":
         message = (
-            f"Whether {name} would use {fabric} was not observed: "
+            f"Cannot determine whether {name} would use {fabric}: "
             "the container was given no adapter."
         )
         return finding(run.kind, Outcome.SKIP, message, evidence, fix=fix)
@@ -211,7 +215,9 @@ def _has_instances_of_one_gpu(case: Case) -> bool:
 
 def _skip_if_on_same_gpu(run: Run) -> Run:
     if run.failed and _has_sign(_join_output_and_errors(run), _SAME_GPU_SIGNS):
-        return replace(run, ended="skipped", detail="it does not join MIG instances of one GPU")
+        return replace(
+            run, ended="skipped", detail="it cannot communicate between MIG instances of one GPU"
+        )
     return run
 
 

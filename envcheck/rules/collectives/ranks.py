@@ -67,7 +67,7 @@ def downgrade_if_slow(run: Run, name: str, failure: Finding) -> Finding:
     return replace(
         failure,
         outcome=Outcome.UNKNOWN,
-        message=f"Whether an all-reduce {name} works is not known: {describe_result(run)}.",
+        message=f"Cannot determine whether an all-reduce {name} works: {describe_result(run)}.",
         fix="Raise --timeout, or run it when the machine is less busy.",
         declared=failure.blocks(),
     )
@@ -108,7 +108,8 @@ def _describe_split(run: Run) -> str:
     if len(run.ranks) > 1 and set(worlds) == {"rank 0 of 1"}:
         return "each process was rank 0 of its own world, so nothing was exchanged"
     return (
-        f"{format_count(run.expected, 'rank')} were asked for, and there came {format_list(worlds)}"
+        f"{format_count(run.expected, 'rank')} were requested, "
+        f"but the processes reported {format_list(worlds)}"
     )
 
 
@@ -122,7 +123,7 @@ def _describe_error(rank: Rank) -> str:
 def _describe_wrong_sum(run: Run) -> str:
     wrong = next(rank for rank in run.ranks if rank.sum != run.total or not rank.uniform)
     if wrong.uniform:
-        return f"rank {wrong.rank} got the sum {wrong.sum:g}, and not {run.total}"
+        return f"rank {wrong.rank} got the sum {wrong.sum:g} instead of {run.total}"
     return f"rank {wrong.rank} got a wrong sum in part of its buffer"
 
 

@@ -36,7 +36,7 @@ def gpu_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
 
     Cause: Each visible GPU gets a process of its own, which copies 32 MiB each way and runs one
     kernel, and checks every value. An error, a wrong value, a crash or a hang is traced to its
-    call. It only warns on a GPU of the vendor that the target is not built for.
+    call. This is only a warning on a GPU from a vendor that the target is not built for.
 
     Fix: The finding gives the fix for the error. A GPU that gives wrong values must be taken out of
     service.
@@ -61,7 +61,7 @@ def _judge_gpu(case: Case, causes: Causes, driver: Driver, gpu: GpuRun) -> Findi
 
     evidence = [file_line("library", driver.library), *_describe_copy_speeds(case, name)]
     if ending.result == "ok":
-        message = f"{title} ran a kernel, and its values are right."
+        message = f"{title} ran a kernel, and the results are correct."
         return finding(name, Outcome.PASS, message, evidence)
 
     if ending.result == "slow":
@@ -69,7 +69,7 @@ def _judge_gpu(case: Case, causes: Causes, driver: Driver, gpu: GpuRun) -> Findi
 
     evidence += quote_stderr(ending)
     if ending.result == "unable":
-        message = f"No kernel could be made for {title}: {cut_to_first_line(ending.detail)}"
+        message = f"No kernel could be compiled for {title}: {cut_to_first_line(ending.detail)}"
         fix = _NO_KERNEL_FIXES[driver.stack]
         declared = is_gpu_required(case)
         return finding(name, Outcome.UNKNOWN, message, evidence, fix=fix, declared=declared)

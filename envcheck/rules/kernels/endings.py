@@ -45,7 +45,7 @@ def explain_driver_failure(stack: Stack, ending: Ending) -> tuple[str, str]:
         return f"{step} returned {error.label}. {error.cause}", error.fix
 
     if ending.result == "error" and ending.code is None:
-        fix = "Put the vendor's own library in this file's place."
+        fix = "Replace this file with the vendor's own library."
         return f"{step} could not be called: {ending.detail}.", fix
 
     if ending.result == "error":
@@ -61,7 +61,9 @@ def explain_driver_failure(stack: Stack, ending: Ending) -> tuple[str, str]:
     elif step.startswith("hiprtc"):
         fix = "Use a ROCm that supports this GPU: hiprtc crashes on a target that it does not know."
     else:
-        fix = f"{read_log}, and check that the library is of the kernel driver's release."
+        fix = (
+            f"{read_log}, and check that the library is from the same release as the kernel driver."
+        )
         if ending.result == "hang":
             fix += f" {RAISE_TIMEOUT_HINT}"
 
@@ -91,7 +93,7 @@ def quote_stderr(ending: Ending) -> list[Evidence]:
 
 def report_timeout(subject: str, question: str, ending: Ending) -> Finding:
     """Return the `unknown` for a probe that ran out of time, which is no fault and no pass."""
-    message = f"Whether {question} is not known: the time was up during {ending.step}."
+    message = f"Cannot determine whether {question}: the timeout expired during {ending.step}."
     evidence = quote_stderr(ending)
     return finding(subject, Outcome.UNKNOWN, message, evidence, fix=SLOW_FIX, declared=True)
 

@@ -56,13 +56,13 @@ def _judge_run(case: Case, causes: Causes, run: FrameworkRun) -> Finding:
     ending = run.ending
 
     if ending.result == "ok":
-        message = f"On {run.gpu}, {name}'s {format_list(run.checked)} are right."
+        message = f"On {run.gpu}, {name}'s {format_list(run.checked)} are correct."
         return finding(name, Outcome.PASS, message)
 
     question = f"{name} computes on {run.gpu}"
     if ending.result == "unable":
-        message = f"Whether {question} is not known: {cut_to_first_line(ending.detail)}"
-        fix = "Make the job's Python start."
+        message = f"Cannot determine whether {question}: {cut_to_first_line(ending.detail)}"
+        fix = "Fix the error above so that the job's Python starts."
         return finding(name, Outcome.UNKNOWN, message, fix=fix, declared=is_gpu_required(case))
     if ending.result == "slow":
         return report_timeout(name, question, ending)
@@ -83,7 +83,7 @@ def _explain_failure(run: FrameworkRun) -> tuple[str, str]:
 
     if ending.result == "wrong":
         message = f"On {run.gpu}, {name} gets wrong values from {ending.step}: {ending.detail}."
-        return message, f"{fix} If it stays, run the vendor's diagnostics on this GPU."
+        return message, f"{fix} If the problem persists, run the vendor's diagnostics on this GPU."
 
     if ending.result == "cpu":
         message = f"{name} falls back to the CPU although {run.gpu} works: {ending.detail}."

@@ -51,8 +51,8 @@ def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
     """Tier `gpu` finds no driver, or no GPU.
 
     Cause: The machine has none, the container was given none, or a variable such as
-    CUDA_VISIBLE_DEVICES hides them all. This fails if the tier was asked for by name or the matrix
-    states `gpus`. Otherwise it warns, if the target uses a GPU at all.
+    CUDA_VISIBLE_DEVICES hides them all. This fails if the tier was requested explicitly or the
+    matrix specifies `gpus`. Otherwise it warns, if the target uses a GPU at all.
 
     Fix: Run on a machine with a GPU that the job may use, or with `--tier exec`.
     """
@@ -63,7 +63,7 @@ def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
 
     drivers = find_relevant_drivers(case)
     if not drivers:
-        message = "Whether there is a GPU is not known: these facts do not cover it."
+        message = "Cannot determine whether there is a GPU: these facts do not cover it."
         fix = "Validate the target itself again."
         yield finding("gpu", Outcome.UNKNOWN, message, fix=fix, declared=is_gpu_required(case))
         return
@@ -142,7 +142,7 @@ def _explain_no_library(case: Case, driver: Driver) -> tuple[str, str]:
     if driver.stack == "rocm":
         return "there is no libamdhip64.so.", "Install the HIP runtime."
 
-    reason = "the driver's libcuda.so.1 is on no search path."
+    reason = "the driver's libcuda.so.1 is not on the library search path."
     if not find_wanted_stacks(case):
         reason += " There is no libamdhip64.so either."
 
@@ -163,7 +163,7 @@ def _explain_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     if start.code:
         symptom = f"{start.step} returned {error.label}."
     else:
-        symptom = f"{API_NAMES[driver.stack]} counts 0 GPUs."
+        symptom = f"{API_NAMES[driver.stack]} finds 0 GPUs."
 
     variables = _read_visibility_variables(case, driver)
     for name, value in variables.items():
@@ -182,7 +182,7 @@ def _explain_no_device(case: Case, driver: Driver) -> tuple[str, str]:
     fix = error.fix
     if variables:
         settings = [f"{name}={value!r}" for name, value in variables.items()]
-        fix += f" Check that {format_list(settings)} names a GPU that is there."
+        fix += f" Check that {format_list(settings)} names a GPU that exists."
 
     return f"{symptom} {error.cause}", fix
 

@@ -51,12 +51,12 @@ _CAUSES_BY_CUDA_ERROR: dict[int | None, Selector] = {
     ],
 )
 def gpu_start(case: Case, causes: Causes) -> Iterator[Finding]:
-    """The CUDA driver or HIP loads, and does not start.
+    """The CUDA driver or HIP loads, but fails to initialize.
 
     Cause: cuInit or hipInit returns an error other than "no device", crashes or hangs. The usual
-    ones are 34 (a stub), 802 (Fabric Manager is down), and 803 and 804 (the library does not fit
+    ones are 34 (a stub), 802 (Fabric Manager is down), and 803 and 804 (the library does not match
     the kernel module). A crash when the process exits counts too. A crash of the other vendor's
-    library only warns.
+    library is only a warning.
 
     Fix: The finding gives the fix for the error.
     """
@@ -97,10 +97,10 @@ def _report_not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
     api = API_NAMES[stack]
 
     if start.result == "unable":
-        message = f"Whether {api} starts is not known: {cut_to_first_line(start.detail)}"
+        message = f"Cannot determine whether {api} starts: {cut_to_first_line(start.detail)}"
         fix = (
-            "Give the Python that runs the collector its ctypes module, "
-            "and libraries that it can start with."
+            "Make sure that the Python that runs the collector has the ctypes module and can "
+            "start with the job's libraries."
         )
         return finding(stack, Outcome.UNKNOWN, message, fix=fix, declared=is_gpu_required(case))
 
@@ -108,7 +108,7 @@ def _report_not_started(case: Case, causes: Causes, driver: Driver) -> Finding:
         return report_timeout(stack, f"{api} starts", start)
 
     reason, fix = explain_driver_failure(stack, start)
-    symptom = "does not end cleanly" if start.step == EXIT_STEP else "does not start"
+    symptom = "does not exit cleanly" if start.step == EXIT_STEP else "does not start"
     message = f"{api} {symptom}: {reason}"
 
     cause = _find_cause_of_error(causes, driver) or find_cause_on_node(case, causes, driver)

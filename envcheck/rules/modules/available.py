@@ -27,12 +27,12 @@ _MAX_LINES = 5
 def module_available(case: Case) -> Iterator[Finding]:
     """A module under `available_modules` can be found by `module load`.
 
-    Cause: No folder of MODULEPATH has it, often because it was not rebuilt for a new release. Its
-    file may be no modulefile, or forbidden, or its default may name a version that is gone. A
-    hidden module counts only by its whole name.
+    Cause: No MODULEPATH directory has it, often because it was not rebuilt for a new release. Its
+    file may not be a modulefile or may be forbidden, or its default may name a version that is
+    gone. A hidden module matches only by its full name.
 
-    Fix: Install it, or add its folder with `module use`. In a hierarchy, load its compiler or MPI
-    first.
+    Fix: Install it, or add its directory with `module use`. In a hierarchy, load its compiler or
+    MPI first.
     """
     return judge_names(case, lambda matrix: matrix.available_modules, _judge_available)
 
@@ -111,11 +111,11 @@ def _find_missing_default(modules: Modules, pattern: str) -> str | None:
 def _explain_missing_default(catalogue: Catalogue, default: str, *, replacement: str) -> Answer:
     return Answer(
         holds=None if catalogue.unseen else False,
-        message=f"its default is {default}, which is not there",
+        message=f"its default is {default}, which does not exist",
         evidence=_describe_unseen(catalogue),
         fix=(
             f"Make {replacement} the default in its .version or modulerc file, "
-            "or load it by its whole name."
+            "or load it by its full name."
         ),
     )
 
@@ -128,7 +128,7 @@ def _explain_absent(facts: Facts, catalogue: Catalogue, pattern: str) -> Answer:
 
     hidden = [name for name in catalogue.hidden if _is_hidden_match(pattern, name)]
     if hidden:
-        clause = f"only the hidden {format_list(hidden)} is"
+        clause = f"only the hidden {format_list(hidden)} was found"
         return Answer(holds=False, message=clause, fix=f"Ask for {hidden[0]}, or unhide it.")
 
     for name, reason in catalogue.refused.items():
@@ -138,18 +138,18 @@ def _explain_absent(facts: Facts, catalogue: Catalogue, pattern: str) -> Answer:
 
     doubt = _explain_uncertain_path(facts, catalogue)
     if doubt:
-        fix = "Pass the job's with --env MODULEPATH=..."
+        fix = "Pass the job's module path with --env MODULEPATH=..."
         return Answer(holds=None, message=f"it was not found, but {doubt}", fix=fix)
 
     visible = [name for name in catalogue.modules if name not in catalogue.hidden]
     similar = find_similar(pattern, visible)
-    clause = "no folder of MODULEPATH has it"
+    clause = "no MODULEPATH directory has it"
     if similar:
         clause = f"MODULEPATH has only {format_list(similar)}"
 
     fix = (
-        f"Install {pattern}, or add its folder with `module use`. "
-        "In a hierarchy, load its compiler or MPI first."
+        f"Install {pattern}, or add its directory with `module use`. In a hierarchy, "
+        "load its compiler or MPI first."
     )
     return Answer(holds=False, message=clause, fix=fix)
 

@@ -25,7 +25,7 @@ _GTL_MARKERS = {"cuda": "_cuda.", "rocm": "_hsa."}
 
 @rule("cray-gtl")
 def cray_gtl(case: Case) -> Iterator[Finding]:
-    """A program on Cray MPICH has the GPU transport library that MPICH_GPU_SUPPORT_ENABLED=1 needs.
+    """A Cray MPICH program has the GPU transport library that MPICH_GPU_SUPPORT_ENABLED=1 needs.
 
     Cause: It was linked without a craype-accel module, so neither libmpi_gtl_cuda nor
     libmpi_gtl_hsa is in its process, and MPI_Init aborts with "GTL library is not linked". Declared
@@ -119,9 +119,9 @@ def _report_unlinked_gtl(case: Case, cray: Cray, entry: EntryPoint, user: MpiUse
 def cray_default_library(case: Case) -> Iterator[Finding]:
     """A library comes from the Cray PE's default release, and not from the loaded module.
 
-    Cause: Modules put their folders on CRAY_LD_LIBRARY_PATH, which the loader ignores. It takes the
-    links in /opt/cray/pe/lib64, and those change when the site moves to another default. This is a
-    warning, and a failure where the default copy cannot load and the module's would.
+    Cause: Modules put their directories on CRAY_LD_LIBRARY_PATH, which the loader ignores. It uses
+    the symlinks in /opt/cray/pe/lib64, and those change when the site moves to another default.
+    This is a warning, and a failure where the default copy cannot load and the module's would.
 
     Fix: After loading modules, put $CRAY_LD_LIBRARY_PATH first on LD_LIBRARY_PATH.
     """
@@ -141,7 +141,7 @@ def cray_default_library(case: Case) -> Iterator[Finding]:
         yield _report_substitutes(case, substitutes)
 
     if cray.compared and not by_waivers:
-        message = "No default library takes a loaded module's place."
+        message = "No default library is used instead of a loaded module's library."
         yield finding("CRAY_LD_LIBRARY_PATH", Outcome.PASS, message)
 
 
@@ -156,7 +156,10 @@ def _report_substitutes(case: Case, substitutes: list[Substitute]) -> Finding:
     else:
         users = list(dict.fromkeys(substitute.entry for substitute in substitutes))
         outcome = Outcome.WARN
-        effect = f"{format_list(users)} will take {format_list(names)} from the system's default release."
+        effect = (
+            f"{format_list(users)} will load {format_list(names)} from the system's default "
+            "release."
+        )
 
     caused_faults = [fault for fault, _ in breakages]
     report = finding(

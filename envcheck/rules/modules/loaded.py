@@ -28,9 +28,10 @@ from envcheck.rules.requirements.answers import Answer
 def module_loaded(case: Case) -> Iterator[Finding]:
     """A module under `modules` is loaded.
 
-    Cause: LOADEDMODULES lacks it or has another version of it, or the target has no module system.
+    Cause: LOADEDMODULES does not list it or has a different version of it, or the target has no
+    module system.
 
-    Fix: Load it before envcheck runs, as the job does. For an image or a root folder, pass the
+    Fix: Load it before envcheck runs, as the job does. For an image or a root directory, pass the
     job's modules with --env LOADEDMODULES=NAME:NAME.
     """
     return judge_names(case, lambda matrix: matrix.modules, _judge_required)
@@ -54,7 +55,7 @@ def _judge_required(facts: Facts, modules: Modules, pattern: str) -> Answer:
     similar = find_similar(pattern, names)
     fix = _suggest_loading(modules.catalogue, pattern, similar)
     if not names:
-        return Answer(holds=False, message=f"{demand}; no module is.", fix=fix)
+        return Answer(holds=False, message=f"{demand}; no module is loaded.", fix=fix)
 
     clause = f"LOADEDMODULES has {format_list(similar)}" if similar else "it is not"
     evidence = (line("loaded", format_list(names, most=40)),)
@@ -65,7 +66,7 @@ def _suggest_loading(catalogue: Catalogue, pattern: str, similar_loaded: list[st
     loadable = find_loadable(catalogue, pattern)
     if catalogue.modules and not loadable:
         return (
-            f"Install {pattern}, or add its folder with `module use`, and load it: "
+            f"Install {pattern}, or add its directory with `module use`, and load it: "
             "MODULEPATH has no such module."
         )
 
@@ -81,8 +82,8 @@ def _suggest_loading(catalogue: Catalogue, pattern: str, similar_loaded: list[st
 def module_forbidden(case: Case) -> Iterator[Finding]:
     """No module under `forbid_modules` or `avoid_modules` is loaded.
 
-    Cause: The matrix knows the module to be broken, often only with one release or compiler. One
-    under `avoid_modules` is a warning. A module that is merely available does no harm.
+    Cause: The matrix marks the module as broken, often only with one release or compiler. One under
+    `avoid_modules` is a warning. A module that is merely available does no harm.
 
     Fix: Unload it, or change what the matrix's condition names, such as the release.
     """

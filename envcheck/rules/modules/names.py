@@ -93,7 +93,7 @@ def _judge_name(facts: Facts, name: str, judge: NameJudge) -> Answer:
     if facts.modules is None:
         reason = "; ".join(facts.unseen("modules")) or "these facts do not cover them"
         return Answer(
-            holds=None, message=f"Modules were not looked at ({reason}).", fix=FIX_COULD_NOT_LOOK
+            holds=None, message=f"Modules were not inspected ({reason}).", fix=FIX_COULD_NOT_LOOK
         )
 
     pattern = name
@@ -113,7 +113,7 @@ def _find_only_version(facts: Facts, component: str) -> str | None:
 
 
 def _answer_unknown_placeholder(facts: Facts, name: str, component: str) -> Answer:
-    message = f"Which module {name} means cannot be told: {describe_component(facts, component)}."
+    message = f"Cannot determine which module {name} means: {describe_component(facts, component)}."
     if component == "cray-cdt":
         return Answer(holds=None, message=message, fix=advise_on_unknown(facts, component))
-    return Answer(holds=None, message=message, fix="Write the version out in the matrix.")
+    return Answer(holds=None, message=message, fix="Specify the full version in the matrix.")

@@ -19,14 +19,14 @@ from envcheck.rules.mpi.transfer import judge_transfers
 
 @rule("mpi-allreduce", explained_by=["mpi-mixed", "mpi-cuda-setting", "ucx-transport"])
 def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
-    """Two MPI ranks on this machine do not complete an all-reduce with the right sum.
+    """Two MPI ranks on this machine do not complete an all-reduce with the correct sum.
 
-    Cause: The launcher cannot start ranks, MPI_Init lacks a component or refuses a setting, or the
-    launcher and the library do not speak the same protocol, so that each process is rank 0 of its
-    own world and the job exits 0. It only warns where nothing shows that a job uses this MPI, or
-    its GPU buffers.
+    Cause: The launcher cannot start ranks, MPI_Init is missing a component or rejects a setting, or
+    the launcher and the library do not speak the same protocol, so that each process is rank 0 of
+    its own world and the job exits 0. This is only a warning if nothing shows that a job uses this
+    MPI, or its GPU buffers.
 
-    Fix: Read the launcher's output in the finding. Take the launcher and the library from one
+    Fix: Read the launcher's output in the finding. Use a launcher and a library from the same
     installation.
     """
     by_launcher: dict[str, list[Finding]] = {}
@@ -100,7 +100,7 @@ def _judge_run(case: Case, run: Run) -> Finding:
 
 def _suggest_fix(run: Run, library: MpiLibrary | None, name: str) -> str:
     if not ranks.has_split_world(run):
-        return f"Mend what the output names, or reinstall {name} together with its launcher."
+        return f"Fix the error in the output above, or reinstall {name} together with its launcher."
 
     fix = f"Start jobs with a launcher whose process manager (PMI or PMIx) {name} was built for."
     if library and library.launcher:

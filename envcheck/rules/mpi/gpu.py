@@ -40,7 +40,7 @@ def mpi_cuda_setting(case: Case) -> Iterator[Finding]:
 
     Cause: `opal_cuda_support` is true, in a variable or a parameter file, and the Open MPI that
     loads has no CUDA support. MPI_Init then aborts or crashes, and so does ompi_info. A value that
-    is no boolean stops it too.
+    is not a boolean also makes it fail.
 
     Fix: Install an Open MPI that was configured --with-cuda, or remove the setting.
     """
@@ -70,7 +70,7 @@ def _judge_setting(library: MpiLibrary) -> Finding:
 
     if cuda.refused:
         outcome = Outcome.FAIL
-        message = f"MPI_Init will fail: {name} does not take {setting} for a boolean."
+        message = f"MPI_Init will fail: {name} does not accept {setting} as a boolean."
         fix = f"Set {cuda.setting.name} to true or false, in lower case."
     elif cuda.built:
         outcome = Outcome.PASS
@@ -78,8 +78,8 @@ def _judge_setting(library: MpiLibrary) -> Finding:
         fix = ""
     elif cuda.built is None:
         outcome = Outcome.UNKNOWN
-        message = f"{setting} asks for CUDA. Whether {name} was built with it cannot be told."
-        fix = "Run with --tier exec, which asks ompi_info."
+        message = f"{setting} asks for CUDA. Cannot determine whether {name} was built with it."
+        fix = "Run with --tier exec, which queries ompi_info."
     else:
         outcome = Outcome.FAIL
         message = f"MPI_Init will crash: {setting} asks for CUDA, and {name} was built without it."
@@ -92,7 +92,7 @@ def _judge_setting(library: MpiLibrary) -> Finding:
 
 @rule("mpi-gpu-aware", explained_by=["ucx-transport"], tags=[Tag.ACCELERATOR])
 def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
-    """MPI is GPU-aware, or is not, as `gpu_aware` under [mpi] asks.
+    """MPI's GPU support matches `gpu_aware` under [mpi].
 
     Cause: The library was built without support for the accelerator, or has it switched off.
     conda-forge's Open MPI ships switched off. Such an MPI reads a device pointer as host memory,
@@ -121,14 +121,14 @@ def mpi_gpu_aware(case: Case, causes: Causes) -> Iterator[Finding]:
 
 
 def _report_no_transfer(stack: Stack) -> Finding:
-    message = f"Whether it works was not observed: no {STACK_TITLES[stack]} buffer was sent."
+    message = f"It was not tested: no {STACK_TITLES[stack]} buffer was sent."
     return finding(f"{stack} transfer", Outcome.SKIP, message)
 
 
 def _judge_without_mpi(case: Case, wanted: bool) -> Iterator[Finding]:
-    reasons = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not looked at",)
+    reasons = case.facts.components["mpi"].unseen if case.facts.mpi else ("MPI was not inspected",)
     if reasons:
-        message = f"Whether there is a GPU-aware MPI cannot be told ({'; '.join(reasons)})."
+        message = f"Cannot determine whether there is a GPU-aware MPI ({'; '.join(reasons)})."
         yield finding("mpi", Outcome.UNKNOWN, message, fix=FIX_COULD_NOT_LOOK, declared=True)
     elif not wanted:
         message = "The matrix forbids a GPU-aware MPI, and no MPI is installed."
@@ -193,14 +193,14 @@ def _judge_required(library: MpiLibrary, stack: Stack) -> _Verdict:
         return passed
 
     if support.built is None:
-        fix = "Run with --tier exec, which asks it."
+        fix = "Run with --tier exec, which queries the library."
         return _Verdict(Outcome.UNKNOWN, f"may or may not be built with {name}", fix)
     if not support.built:
         fix = f"Install a build with {name} support, or {_BUILD_ADVICE[library.family, stack]}."
         return _Verdict(Outcome.FAIL, f"was built without {name}", fix)
 
     if support.enabled is None:
-        clause = f"is built with {name}, and may or may not have it on"
+        clause = f"is built with {name}, and may or may not have it enabled"
         return _Verdict(Outcome.UNKNOWN, clause, f"Set {support.switch}.")
     if not support.enabled:
         clause = f"is built with {name}, but not enabled: {_explain_disabled(support)}"
@@ -249,7 +249,7 @@ def _judge_forbidden(library: MpiLibrary, stack: Stack) -> _Verdict:
         return _Verdict(Outcome.FAIL, f"has {name} built and enabled", fix)
 
     fix = f"Set {off_switch}." if off_switch else FIX_COULD_NOT_LOOK
-    return _Verdict(Outcome.UNKNOWN, f"may or may not have {name} on", fix)
+    return _Verdict(Outcome.UNKNOWN, f"may or may not have {name} enabled", fix)
 
 
 def _negate_switch(switch: str) -> str | None:

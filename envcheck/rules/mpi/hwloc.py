@@ -17,7 +17,7 @@ from envcheck.rules.engine.tags import Tag
 
 @rule("hwloc-gpu", tags=[Tag.ACCELERATOR])
 def hwloc_gpu(case: Case) -> Iterator[Finding]:
-    """hwloc sees GPUs, or does not, as `gpu_topology` under [mpi] asks.
+    """hwloc's GPU support matches `gpu_topology` under [mpi].
 
     Cause: hwloc finds GPUs through its cuda, nvml or rsmi backend, built in or as a plugin.
     Distributions build it without them, and a job then cannot bind a rank to the cores and network
@@ -35,11 +35,11 @@ def hwloc_gpu(case: Case) -> Iterator[Finding]:
         unseen = case.facts.components["hwloc"].unseen
     else:
         examined = {}
-        unseen = ("hwloc was not looked at",)
+        unseen = ("hwloc was not inspected",)
 
     if any(copy.path not in examined for copy in copies) or (unseen and not copies):
         reason = "; ".join(unseen) or "it could not be read"
-        message = f"Whether hwloc sees GPUs cannot be told ({reason})."
+        message = f"Cannot determine whether hwloc sees GPUs ({reason})."
         yield finding("hwloc", Outcome.UNKNOWN, message, fix=FIX_COULD_NOT_LOOK, declared=True)
     elif copies:
         stacks = mpi.wanted_stacks(case) or list(STACK_TITLES)
@@ -102,7 +102,7 @@ def _describe_backends(hwloc: Hwloc, backends: dict[str, Plugin]) -> list[Eviden
         evidence.append(file_line(name, backend.path))
 
     if not backends:
-        directories = format_list(hwloc.folders) or "any folder"
+        directories = format_list(hwloc.folders) or "any directory"
         evidence.append(line("plugins", f"none for GPUs in {directories}"))
 
     return evidence

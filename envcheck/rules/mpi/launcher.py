@@ -34,14 +34,15 @@ class _Prediction(NamedTuple):
 
 @rule("mpi-launcher", rests_on=failures_rest_on(*SEARCH_VARIABLES))
 def mpi_launcher(case: Case) -> Iterator[Finding]:
-    """The launcher belongs to another MPI than the library that the job loads.
+    """The launcher belongs to a different MPI than the library that the job loads.
 
-    Cause: PATH or Debian's alternatives pick the launcher, and the loader picks the library. Across
-    Open MPI and MPICH's family, each process becomes rank 0 of its own world and the job exits 0,
-    or it aborts. Two installations of Open MPI may or may not work together, and warn. MPICH's
-    derivatives are made to be swapped. From tier exec, two ranks that are really started settle it.
+    Cause: PATH or Debian's alternatives pick the launcher, and the loader picks the library. If
+    Open MPI is mixed with the MPICH family, each process becomes rank 0 of its own world and the
+    job exits 0, or it aborts. Two installations of Open MPI may or may not work together, so that
+    is a warning. MPICH's derivatives are designed to be interchangeable. At tier exec and above,
+    envcheck starts two ranks, and the result decides.
 
-    Fix: Put the library's own launcher first on PATH. If jobs start with another, name it in
+    Fix: Put the library's own launcher first on PATH. If jobs use a different launcher, name it in
     `commands`.
     """
     uses = find_uses(case)
@@ -114,9 +115,9 @@ def _judge_library_path(case: Case) -> Iterator[Finding]:
         subject=launcher.name,
         outcome=Outcome.FAIL if is_certain else Outcome.WARN,
         message=(
-            f"{launcher.name} is that of {mpi_title(launcher)} in {launcher.prefix}, "
+            f"{launcher.name} belongs to {mpi_title(launcher)} in {launcher.prefix}, "
             f"and programs would load {mpi_title(library)} from {library.prefix}. "
-            "Each process may then see one rank."
+            "Each process may then see only one rank."
         ),
         evidence=[file_line("runs", launcher.path), file_line("offered", library.path)],
         fix=f"{_suggest_switch_or_rebuild(launcher, library)}, or correct LD_LIBRARY_PATH.",
@@ -157,7 +158,7 @@ def _judge_launcher(case: Case, launcher: Launcher, uses: list[MpiUse]) -> Findi
 
     verdict = worst(verdicts)
     if verdict.outcome is Outcome.FAIL and case.facts.unapplied:
-        doubt = "The ENTRYPOINT, which was not applied, may put another first on PATH."
+        doubt = "The ENTRYPOINT, which was not applied, may put a different launcher first on PATH."
         return replace(verdict, outcome=Outcome.UNKNOWN, message=f"{verdict.message} {doubt}")
 
     return verdict
@@ -169,8 +170,8 @@ def _predict(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
     pair = _describe_pair(launcher, use)
 
     if not launcher.family or not library.family:
-        message = f"{pair}. Whether they belong together cannot be told."
-        fix = "Run with --tier exec, which asks them, or waive this finding."
+        message = f"{pair}. Cannot determine whether they belong together."
+        fix = "Run with --tier exec, which queries them, or waive this finding."
         return _Prediction(Outcome.UNKNOWN, message, fix)
 
     if launcher.family != library.family:
@@ -182,9 +183,9 @@ def _predict(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
 
     if library.family == "openmpi" and not _is_one_installation(launcher, library):
         message = (
-            f"{launcher.name} is that of {mpi_title(launcher)} in {launcher.prefix}, "
+            f"{launcher.name} belongs to {mpi_title(launcher)} in {launcher.prefix}, "
             f"and {use.entry.label} loads {mpi_title(library)} from {library.prefix}. "
-            "Where two installations disagree, each process sees one rank."
+            "If the two installations are incompatible, each process sees only one rank."
         )
         return _Prediction(Outcome.WARN, message, _suggest_one_installation(launcher, use))
 
@@ -249,7 +250,7 @@ def _choose_mismatch_outcome(case: Case, launcher: Launcher, use: MpiUse) -> Out
 
 def _describe_pair(launcher: Launcher, use: MpiUse) -> str:
     return (
-        f"{launcher.name} is that of {mpi_title(launcher)}, "
+        f"{launcher.name} belongs to {mpi_title(launcher)}, "
         f"and {use.entry.label} loads {mpi_title(use.library)}"
     )
 

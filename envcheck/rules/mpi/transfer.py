@@ -48,11 +48,12 @@ def _judge_transfer(library: MpiLibrary, stack: Stack, run: Run, *, required: bo
 
     if get_support(library, stack).seen is None and not ranks.is_slow(run):
         message = (
-            f"An all-reduce {name} was not reached. "
+            f"An all-reduce {name} could not be tested. "
             f"With the job's own transports and only loopback, {result}."
         )
         fix = (
-            "Run it where the job's adapters are, or choose transports within one node with --env."
+            "Run envcheck where the job's network adapters are available, "
+            "or select intra-node transports with --env."
         )
         outcome = Outcome.UNKNOWN if required else Outcome.SKIP
         return finding(subject, outcome, message, evidence, fix=fix, declared=required)

@@ -40,11 +40,11 @@ class _Obstacle(NamedTuple):
 
 @rule("ucx-transport")
 def ucx_transport(case: Case) -> Iterator[Finding]:
-    """UCX lacks the transport for GPU buffers or for the fabric.
+    """UCX is missing the transport for GPU buffers or for the fabric.
 
-    Cause: UCX opens libuct_cuda, libuct_rocm and libuct_ib from the folder `ucx` beside the libucs
-    that loads, and silently does without one that is missing or cannot load. UCX_TLS must leave
-    cuda_copy or rocm_copy in, or UCX takes a device pointer for host memory. The GPU module is
+    Cause: UCX opens libuct_cuda, libuct_rocm and libuct_ib from the `ucx` directory next to the
+    libucs that loads, and silently skips one that is missing or cannot load. UCX_TLS must include
+    cuda_copy or rocm_copy, or UCX treats a device pointer as host memory. The GPU module is
     required by `gpu_aware`, and the verbs module by an InfiniBand or RoCE `fabric`.
 
     Fix: Install the module from the same build as UCX, or correct UCX_TLS.
@@ -173,10 +173,10 @@ def _find_obstacle(ucx: Ucx, feature: str) -> _Obstacle | None:
 
     if feature == "ib" and ucx.transports and _is_missing_mlx5(ucx):
         clause = (
-            f"{mpi.format_setting(ucx.transports)} admits only mlx5 transports, "
+            f"{mpi.format_setting(ucx.transports)} allows only mlx5 transports, "
             f"and {_format_title(ucx)} has no libuct_ib_mlx5.so.0"
         )
-        fix = "Install that module from the same build, or let UCX_TLS admit rc."
+        fix = "Install that module from the same build, or allow rc in UCX_TLS."
         return _Obstacle(clause, fix)
 
     return None
@@ -189,16 +189,16 @@ def _explain_left_out(ucx: Ucx, feature: str) -> _Obstacle:
 
     if feature == "ib":
         transport = "rc"
-        clause = f"{setting} leaves out every verbs transport"
+        clause = f"{setting} excludes every verbs transport"
     else:
         transport = UCX_TRANSPORTS[feature][0]
-        clause = f"{setting} leaves out {transport}"
+        clause = f"{setting} excludes {transport}"
 
     if not ucx.transports.value.startswith("^"):
         return _Obstacle(clause, f"Add {transport} to UCX_TLS.")
 
     if not _has_negation(ucx):
-        clause += f', since {_format_title(ucx)} does not know "^"'
+        clause += f', since {_format_title(ucx)} does not support "^"'
         return _Obstacle(clause, "List the transports to use in UCX_TLS.")
 
     fix = f"{mpi.advise_removal(ucx.transports)}, or stop it from excluding {transport}."

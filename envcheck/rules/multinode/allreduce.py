@@ -20,11 +20,12 @@ from envcheck.rules.multinode.results import AllReduceResult, Round
 
 JOB_ALLREDUCE = define_rule_without_check(
     "job-allreduce",
-    """One rank on each node of a job does not complete an all-reduce with the right sum.
+    """An all-reduce with one rank on each node of a job does not complete with the correct sum.
 
     Cause: The launcher and the MPI do not speak the same protocol, so that each process is rank 0
-    of its own world and the job exits 0; or a firewall, a wrong interface or a fabric setting keeps
-    the nodes apart. It only warns where nothing shows that a job uses this MPI.
+    of its own world and the job exits 0; or a firewall, a wrong interface or a fabric setting
+    prevents the nodes from communicating. This is only a warning if nothing shows that a job uses
+    this MPI.
 
     Fix: Read the output in the finding. Under Slurm, name the plugin with
     --engine-option=--mpi=NAME. Name the interface that joins the nodes with --env, as the job does.
@@ -34,11 +35,11 @@ JOB_ALLREDUCE = define_rule_without_check(
 )
 JOB_PLACEMENT = define_rule_without_check(
     "job-placement",
-    """Ranks that should be on different nodes are on the same one, \
-by Slurm's name for it or else its host name.
+    """Ranks that should be on different nodes are on the same one.
 
-    Cause: Two names lead to one machine, the launcher starts every rank where it runs, or two
-    machines have the same host name, by which MPI and NCCL tell which ranks share memory and GPUs.
+    Cause: Two names resolve to one machine, the launcher starts every rank where it runs, or two
+    machines have the same host name, which MPI and NCCL use to decide which ranks share memory and
+    GPUs. A node is identified by its Slurm name, or else by its host name.
 
     Fix: Name each machine once, give each a host name of its own, and check the launcher's remote
     shell.
@@ -88,7 +89,9 @@ def report_nothing_to_run(nodes: Mapping[str, Facts]) -> Finding:
         fix = "Use --tier exec."
     else:
         reason = "no two of them have a working MPI, torch.distributed or NCCL at the same path"
-        fix = "Load the job's modules or environment first, or name them with --python and --env."
+        fix = (
+            "Load the job's modules or environment first, or specify them with --python and --env."
+        )
 
     message = f"No all-reduce was run across the {len(nodes)} nodes: {reason}."
     return _make_finding(_GENERAL_SUBJECT, Outcome.SKIP, message, fix=fix)
@@ -222,12 +225,13 @@ def _add_coverage(
     """Return a pass that says how many rounds it covers, or `unknown` if nodes took no part."""
     message = verdict.message
     if len(trial.rounds) > 1:
-        message += f" So did all {len(trial.rounds)} rounds, over every node."
+        message += f" All {len(trial.rounds)} rounds worked, covering every node."
     if not absent_nodes:
         return replace(verdict, message=message)
 
     message += (
-        f" {format_list(absent_nodes)} took no part, for want of a working copy at the same path."
+        f" {format_list(absent_nodes)} did not participate, "
+        "because there is no working copy at the same path."
     )
     return replace(
         verdict,
@@ -258,7 +262,10 @@ def _choose_fix(config: CollectiveConfig, run: Run, library: str) -> str:
             f"{library} was built for."
         )
         if is_under_srun:
-            fix += " `srun --mpi=list` shows Slurm's, and --engine-option=--mpi=NAME picks one."
+            fix += (
+                " `srun --mpi=list` lists Slurm's plugins, "
+                "and --engine-option=--mpi=NAME picks one."
+            )
         return fix
 
     if "unrecognized argument bootstrap-exec-args" in run.output:
@@ -269,7 +276,7 @@ def _choose_fix(config: CollectiveConfig, run: Run, library: str) -> str:
 
     if len(run.ranks) < run.expected:
         return (
-            "Mend what the output names. "
+            "Fix the error in the output above. "
             "Every node needs the launcher and Python at the same paths."
         )
 

@@ -12,12 +12,11 @@ from envcheck.rules.engine.tags import Tag
 
 JOB_BUILDS = define_rule_without_check(
     "job-builds",
-    """The nodes or containers of one job hold different builds \
-of Horovod, a framework, MPI or NCCL.
+    """A job's nodes or containers have different builds of Horovod, a framework, MPI or NCCL.
 
     Cause: They were started from different images, or one was changed by hand. Ranks of different
-    builds refuse each other, or hang in their first collective. It is judged where the matrix has
-    `together = true` under [job], and only warns of a library that nothing loads.
+    builds refuse each other, or hang in their first collective. This is checked if the matrix has
+    `together = true` under [job], and is only a warning for a library that nothing loads.
 
     Fix: Start all of them from one image, by its digest.
     """,
@@ -63,12 +62,13 @@ def _report_same_build(name: str, build: str, node_count: int) -> Finding:
     title = spec_of(name).title
     if _UNKNOWN_VERSION in build:
         message = (
-            f"Whether the job's nodes hold the same {title} cannot be told: it states no version."
+            f"Cannot determine whether the job's nodes have the same {title}: "
+            "it reports no version."
         )
         fix = "Compare the images' digests."
         return Finding(JOB_BUILDS.name, name, Outcome.UNKNOWN, message, fix=fix)
 
-    message = f"All {node_count} nodes of the job hold {title} {build}."
+    message = f"All {node_count} nodes of the job have {title} {build}."
     return Finding(JOB_BUILDS.name, name, Outcome.PASS, message)
 
 
@@ -89,7 +89,7 @@ def _report_different_builds(
         rule=JOB_BUILDS.name,
         subject=name,
         outcome=Outcome.FAIL if is_used else Outcome.WARN,
-        message=f"The job's nodes hold different builds of {title}: {odd}, and {usual}.",
+        message=f"The job's nodes have different builds of {title}: {odd}, and {usual}.",
         details=evidence[:_MAX_EVIDENCE_LINES],
         fix="Start all of them from one image.",
     )

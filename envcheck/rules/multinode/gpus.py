@@ -15,8 +15,8 @@ SLURM_GPUS = define_rule_without_check(
     """Slurm gave the job GPUs on a node, and the job sees none there, or fewer.
 
     Cause: The driver is not loaded, a GPU has fallen off the bus, or gres.conf does not match the
-    node. Slurm goes on sending GPU jobs there. Fewer only warns, since CUDA shows a process one MIG
-    instance of several.
+    node. Slurm keeps sending GPU jobs there. Seeing fewer GPUs is only a warning, since CUDA shows
+    a process one MIG instance of several.
 
     Fix: Drain the node, and compare nvidia-smi or amd-smi there with its gres.conf.
     """,

@@ -13,10 +13,11 @@ JOB_SSH = define_rule_without_check(
     """The first node of a job cannot log in to another over ssh, as mpirun and horovodrun must.
 
     Cause: No sshd listens on the job's port, the key is not authorised, the host key is unknown, or
-    the containers share no network. It only warns where nothing shows that a job uses the launcher.
+    the containers share no network. This is only a warning if nothing shows that a job uses the
+    launcher.
 
-    Fix: Start sshd on every node, authorise one key on all of them, and state `ssh_port` under
-    [job] if it is not 22.
+    Fix: Start sshd on every node, authorise one key on all of them, and set `ssh_port` under [job]
+    if it is not 22.
     """,
     tags=[Tag.MULTINODE],
 )
@@ -48,8 +49,7 @@ def _report_refusals(trial: AllReduceResult, logins: Logins) -> Finding:
             f"The job's nodes cannot reach each other: there is no network address for {nodes}."
         )
         fix = (
-            "Start the containers on one network (--network NAME), "
-            "or state `addresses` under [job]."
+            "Start the containers on one network (--network NAME), or set `addresses` under [job]."
         )
         return Finding(JOB_SSH.name, "ssh", outcome, message, fix=fix)
 
@@ -76,7 +76,7 @@ def _choose_fix(logins: Logins, reason: str, nodes: str) -> str:
     if "cannot be started" in reason:
         return f"Install OpenSSH's client on {origin}."
     if "Connection refused" in reason:
-        return f"Start sshd on {nodes} at {port}, or state its port as `ssh_port` under [job]."
+        return f"Start sshd on {nodes} at {port}, or set its port as `ssh_port` under [job]."
     if "Permission denied" in reason:
         return (
             f"Put the public key of {origin} in ~/.ssh/authorized_keys on {nodes}, "
@@ -88,5 +88,5 @@ def _choose_fix(logins: Logins, reason: str, nodes: str) -> str:
             "or set StrictHostKeyChecking accept-new."
         )
     if "resolve" in reason:
-        return f"Use names that {origin} resolves, or state `addresses` under [job]."
+        return f"Use names that {origin} resolves, or set `addresses` under [job]."
     return f"Put the nodes on one network, and open {port} between them."

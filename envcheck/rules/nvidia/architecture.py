@@ -65,10 +65,11 @@ class _Machine(NamedTuple):
 def gpu_arch(case: Case) -> Iterator[Finding]:
     """A library has no code that a host's NVIDIA GPU can run.
 
-    Cause: A cubin runs on its own major, from its minor up; an `a` target on exactly its own GPU;
-    PTX on any later GPU, if the driver knows its version. Otherwise the first kernel fails with
-    error 209 or 222. This fails for a framework's main library and for what is declared, and warns
-    for the rest. NVIDIA's own libraries are judged by the vendor's table.
+    Cause: A cubin runs on GPUs with the same major version and the same or a later minor version.
+    An `a` target runs only on exactly its own GPU. PTX runs on any later GPU, if the driver
+    supports its version. Otherwise the first kernel fails with error 209 or 222. This fails for a
+    framework's main library and for declared code, and is a warning for other libraries. NVIDIA's
+    own libraries are checked against the vendor's table.
 
     Fix: Install a build for that GPU, or rebuild with its architecture in TORCH_CUDA_ARCH_LIST or
     -gencode.
@@ -94,7 +95,8 @@ def _judge_host(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         subject=component,
         outcome=Outcome.FAIL,
         message=(
-            f"{clause}, which has no code for {_name_gpu(gpu)}: it serves sm_{lowest_sm} and later."
+            f"{clause}, which has no code for {_name_gpu(gpu)}: "
+            f"it supports sm_{lowest_sm} and later."
         ),
         evidence=[detail for failure in failures for detail in failure.details],
         fix=_suggest_older_release(gpu, component, lowest_sm),
@@ -112,7 +114,7 @@ def _suggest_older_release(gpu: Gpu, component: str, lowest_sm: int) -> str:
     if component == "cuda":
         major = _PREVIOUS_MAJOR.get(lowest_sm, "10")
         return f"Install builds for CUDA {major} that include {gpu.arch}."
-    return f"Install a cuDNN that serves {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
+    return f"Install a cuDNN that supports {gpu.arch}; 9.10 is the last for sm_50 to sm_70."
 
 
 def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
@@ -125,8 +127,8 @@ def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Findi
     if toolkit_of(case, use.version) is None:
         if host.driver is None:  # otherwise driver-version reports it
             message = (
-                f"Whether NVIDIA's libraries serve {_name_gpu(gpu)} is not known: {use.clause}, "
-                "which is not in envcheck's table."
+                f"Cannot determine whether NVIDIA's libraries support {_name_gpu(gpu)}: "
+                f"{use.clause}, which is not in envcheck's table."
             )
             yield finding("cuda", Outcome.UNKNOWN, message, fix=FIX_UNKNOWN_RELEASE, host=host)
         return
@@ -136,7 +138,7 @@ def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Findi
     if first_release and not is_at_least(use.version, first_release):
         message = (
             f"{use.clause}, which is older than {_name_gpu(gpu)}. "
-            "NVIDIA's libraries run there only as far as they carry PTX."
+            "NVIDIA's libraries run there only if they include PTX."
         )
         evidence = [file_line("from", use.evidence)]
         fix = f"Install builds for CUDA {first_release} or later."
@@ -237,7 +239,7 @@ def _report_unfit(machine: _Machine, owner: str, libraries: list[_Library]) -> F
     evidence = [_describe_code(library) for library in libraries[:_MAX_LIBRARIES_SHOWN]]
 
     if worst.fit.state == "unknown":
-        message = f"Whether {names} runs on {_name_gpu(gpu)} cannot be told: {worst.fit.why}."
+        message = f"Cannot determine whether {names} runs on {_name_gpu(gpu)}: {worst.fit.why}."
         fix = "Run it on that GPU, and waive this finding."
         unknown = finding(owner, Outcome.UNKNOWN, message, evidence, fix=fix, host=host)
         return replace(unknown, declared=unknown.declared and worst.owned.essential)

@@ -36,8 +36,8 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
 
     if invalid:
         message = (
-            f"The container will not start: {_VARIABLE} holds {format_list(invalid)}, "
-            "which is no capability."
+            f"The container will not start: {_VARIABLE} contains {format_list(invalid)}, "
+            "which is not a valid capability."
         )
     elif missing:
         message = (

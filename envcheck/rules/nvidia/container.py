@@ -30,9 +30,9 @@ _CUDA_BEFORE_TABLE = (8,)
 def container_requirement(case: Case) -> Iterator[Finding]:
     """The NVIDIA runtime will refuse to start the container on a host.
 
-    Cause: The legacy hook holds each NVIDIA_REQUIRE_* variable to the host: a space means "or" and
-    a comma "and". It can refuse a host on which the job would run. CDI, GKE and Apptainer do not
-    read these variables.
+    Cause: The legacy hook checks each NVIDIA_REQUIRE_* variable against the host: a space means
+    "or" and a comma "and". It can refuse a host on which the job would run. CDI, GKE and Apptainer
+    do not read these variables.
 
     Fix: Upgrade the driver, use an older base image, or set NVIDIA_DISABLE_REQUIRE=true if the
     other rules pass.
@@ -98,13 +98,13 @@ def _judge_requirement(case: Case, host: Host, name: str, expression: str) -> Fi
         is_unstated = host.driver is None or host.gpu is None
         return report(
             Outcome.SKIP if is_unstated else Outcome.UNKNOWN,
-            f"Whether the container starts depends on what {host.name} does not state: {name}.",
-            fix="State the host's GPU by model, and its driver in full.",
+            f"Whether the container starts depends on what {host.name} does not specify: {name}.",
+            fix="Specify the host's GPU model and its full driver version.",
         )
 
     message = (
         f'The container will not start ("unsatisfied condition: {expression.split()[0]}"): '
-        f"{name} does not admit {_describe_host(case, host)}."
+        f"{name} does not allow {_describe_host(case, host)}."
     )
     fix = (
         "Upgrade the driver, use an older base image, "

@@ -25,13 +25,13 @@ _DRIVER_SONAMES = DRIVER_NAMES[:2]  # all but the unversioned name
 def driver_stub(case: Case) -> Iterator[Finding]:
     """A link-time stub loads in place of the driver, or of another CUDA library.
 
-    Cause: A `stubs` folder is on LD_LIBRARY_PATH, in an RPATH or in ld.so.conf, or a stub was
+    Cause: A `stubs` directory is on LD_LIBRARY_PATH, in an RPATH or in ld.so.conf, or a stub was
     linked or copied to `libcuda.so.1`. CUDA then fails with error 34 on a machine whose driver is
-    sound. If only the unversioned `libcuda.so` is a stub, just the programs that open that name
-    fail, so that warns.
+    healthy. If only the unversioned `libcuda.so` is a stub, only the programs that open that name
+    fail, so that is a warning.
 
-    Fix: Keep stubs on LIBRARY_PATH, which only the linker reads, and delete links to them after the
-    build.
+    Fix: Keep stubs on LIBRARY_PATH, which only the linker reads, and delete symlinks to them after
+    the build.
     """
     yield from _report_driver_stubs(case)
     yield from _report_library_stubs(case)
@@ -103,15 +103,15 @@ def _report_library_stubs(case: Case) -> Iterator[Finding]:
 
 @rule("driver-baked", tags=[Tag.DRIVER_MISMATCH])
 def driver_baked(case: Case) -> Iterator[Finding]:
-    """An image holds files of an NVIDIA driver.
+    """An image contains NVIDIA driver files.
 
     Cause: A driver package was installed in the image, or a GPU container was committed, which
     leaves empty files where the driver was mounted. The user-mode driver must match the host's
     kernel module exactly, so the image breaks on any other host. On a node, and in a running
-    container, these files are right.
+    container, these files are expected.
 
-    Fix: Remove the driver's packages or files from the image. The container runtime brings the
-    host's.
+    Fix: Remove the driver's packages or files from the image. The container runtime provides the
+    host's driver.
     """
     baked = find_baked_files(case)
     if not baked:
@@ -128,7 +128,7 @@ def driver_baked(case: Case) -> Iterator[Finding]:
         ),
         evidence=copy_lines(case.facts, [("baked", file.copy) for file in files]),
         fix=(
-            "Remove these files and their links, or the package that installed them, "
+            "Remove these files and their symlinks, or the package that installed them, "
             "and run ldconfig."
         ),
         subjects=dict.fromkeys(_choose_name_for_waivers(case, path) for path in baked),
@@ -168,10 +168,11 @@ def _choose_name_for_waivers(case: Case, path: str) -> str:
 
 @rule("driver-path")
 def driver_path(case: Case) -> Iterator[Finding]:
-    """The host's driver is put where the job does not look.
+    """The host's driver is not on the job's library search path.
 
     Cause: GKE mounts the driver at /usr/local/nvidia/lib64 and does not run ldconfig, so only
-    LD_LIBRARY_PATH finds it. Docker, CDI and Apptainer each put theirs where it is found.
+    LD_LIBRARY_PATH finds it. Docker, CDI and Apptainer each put the driver where the loader finds
+    it.
 
     Fix: Add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH. If the pod sets that, pass it with `--env`.
     """
@@ -180,8 +181,8 @@ def driver_path(case: Case) -> Iterator[Finding]:
 
     for host in case.hosts("cuda"):
         if case.facts.nvidia is None:
-            message = "Which libcuda.so.1 the job gets could not be looked at."
-            fix = "Make the library folders readable."
+            message = "Cannot determine which libcuda.so.1 the job loads."
+            fix = "Make the library directories readable."
             yield finding(LIBCUDA, Outcome.UNKNOWN, message, fix=fix, host=host)
         elif not all(resolution.is_found for resolution in resolve_libcuda(case, host)):
             yield _report_driver_not_found(case, host)
@@ -199,7 +200,10 @@ def _report_driver_not_found(case: Case, host: Host) -> Finding:
         )
         fix = f"Add {GKE_DIRECTORY} to LD_LIBRARY_PATH. If the pod sets that, pass it with --env."
     else:
-        message = f"The kernel driver is {host.driver}, and libcuda.so.1 is on no search path."
+        message = (
+            f"The kernel driver is {host.driver}, "
+            "and libcuda.so.1 is not on the library search path."
+        )
         fix = (
             "Install the driver's user-mode libraries, "
             "or start the container with the capability compute."

@@ -31,13 +31,13 @@ _MINOR_COMPATIBILITY_SINCE = (11,)
 def driver_version(case: Case) -> Iterator[Finding]:
     """The host's driver is too old for the CUDA that loads.
 
-    Cause: Each CUDA major needs a driver of its own time: 11 needs 450.80.02, 12 needs 525.60.13
-    and 13 needs 580. Within a major, any release runs on that driver. A forward-compatibility
-    library that the job gets counts as the driver. Programs fail with error 35, "driver version is
-    insufficient".
+    Cause: Each CUDA major version needs a minimum driver version: 11 needs 450.80.02, 12 needs
+    525.60.13 and 13 needs 580. Within a major version, any release runs on that driver. A
+    forward-compatibility library that the job gets counts as the driver. Programs fail with error
+    35, "driver version is insufficient".
 
-    Fix: Upgrade the driver, install builds for an older CUDA major, or on data-centre GPUs add
-    cuda-compat.
+    Fix: Upgrade the driver, install builds for an older CUDA major version, or on data-centre GPUs
+    add cuda-compat.
     """
     hosts = case.hosts("cuda")
     cuda_uses = find_cuda_uses(case)
@@ -79,7 +79,8 @@ def _check_declaration(case: Case, host: Host) -> Iterator[Finding]:
         return
 
     message = (
-        f"Driver {host.driver} does not run the {host.gpu.model}, whose drivers are those {span}."
+        f"Driver {host.driver} does not support the {host.gpu.model}, "
+        f"which is supported by drivers {span}."
     )
     yield finding("gpu", Outcome.WARN, message, fix="Correct the host's declaration.", host=host)
 
@@ -99,10 +100,10 @@ def _is_built_for_cuda(case: Case) -> bool:
 
 def _report_unknown_cuda(host: Host) -> Finding:
     message = (
-        f"Whether driver {host.driver} is new enough cannot be told: "
-        "nothing says which CUDA the code is for."
+        f"Cannot determine whether driver {host.driver} is new enough: "
+        "the CUDA version of the code is unknown."
     )
-    fix = "Check that it was compiled by a CUDA major that this driver runs."
+    fix = "Check that it was compiled with a CUDA major version that this driver supports."
 
     unknown = finding("cuda", Outcome.UNKNOWN, message, fix=fix, host=host)
     return replace(unknown, declared=False)
@@ -118,7 +119,7 @@ def _judge_host(case: Case, host: Host, cuda_uses: list[CudaUse]) -> Finding:
     if toolkit:
         clause += f", which needs {toolkit.floor} or later"
 
-    return finding("cuda", Outcome.SKIP, f"{host.name} states no driver; {clause}.", host=host)
+    return finding("cuda", Outcome.SKIP, f"{host.name} specifies no driver; {clause}.", host=host)
 
 
 def _judge_use(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
@@ -127,7 +128,8 @@ def _judge_use(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
     toolkit = toolkit_of(case, use.version)
     if toolkit is None:
         message = (
-            f"Which driver it needs is not known: {use.clause}, which is not in envcheck's table."
+            f"Cannot determine which driver it needs: {use.clause}, "
+            "which is not in envcheck's table."
         )
         return finding(
             "cuda", Outcome.UNKNOWN, message, evidence, fix=FIX_UNKNOWN_RELEASE, host=host

@@ -24,15 +24,15 @@ class _Verdict(NamedTuple):
 
 @rule("forward-compatibility", tags=[Tag.DRIVER_MISMATCH])
 def forward_compatibility(case: Case) -> Iterator[Finding]:
-    """A forward-compatibility libcuda loads on a host that it does not fit.
+    """A forward-compatibility libcuda loads on a host that it is not compatible with.
 
     Cause: cuda-compat is a newer user-mode driver for an older kernel module. On a newer or
     unlisted driver branch it gives error 803, and on a GeForce or Titan error 804. On
-    LD_LIBRARY_PATH it loads whatever the host is. Left in /usr/local/cuda/compat, the NVIDIA
-    Container Toolkit enables it only for drivers that fit.
+    LD_LIBRARY_PATH it loads on every host. If it is left in /usr/local/cuda/compat, the NVIDIA
+    Container Toolkit enables it only for compatible drivers.
 
-    Fix: Take it off LD_LIBRARY_PATH and out of ld.so.conf. For a GeForce, upgrade the driver or
-    remove the package.
+    Fix: Remove it from LD_LIBRARY_PATH and ld.so.conf. For a GeForce, upgrade the driver or remove
+    the package.
     """
     hosts = case.hosts("cuda")
     for host in hosts:
@@ -57,9 +57,12 @@ def _find_compat_on_search_path(case: Case) -> DriverFile | None:
 def _report_loads_on_any_host(compat: DriverFile) -> Finding:
     message = (
         f"{_format_title(compat)} is on the search path, "
-        "so it loads even on hosts that it does not fit (error 803 or 804)."
+        "so it loads even on incompatible hosts (error 803 or 804)."
     )
-    fix = f"{advise_hiding_copy(compat.copy)}, or declare your hosts with --host to learn which it fits."
+    fix = (
+        f"{advise_hiding_copy(compat.copy)}, "
+        "or declare your hosts with --host to see which ones it is compatible with."
+    )
 
     evidence = _describe_loading(compat, by_hook=False)
     return finding(LIBCUDA, Outcome.WARN, message, evidence, fix=fix)
@@ -96,7 +99,9 @@ def _judge_under_cdi(case: Case, host: Host) -> list[Finding]:
     warnings = []
     for verdict in _judge_host(case, replace(host, runtime="cdi")):
         if verdict.outcome is Outcome.FAIL:
-            message = f"The legacy hook is safe, but not CDI. There: {verdict.message}"
+            message = (
+                f"This works with the legacy hook, but not with CDI. With CDI: {verdict.message}"
+            )
             warnings.append(replace(verdict, outcome=Outcome.WARN, message=message))
 
     return warnings
@@ -106,7 +111,7 @@ def _judge_fit(case: Case, host: Host, compat: DriverFile, removal: str) -> _Ver
     """Return whether the library fits a host. `removal` is the fix if it may not."""
     driver = host.driver
     if driver and version_numbers(driver) == version_numbers(compat.version):
-        return _Verdict(Outcome.PASS, ", and is the host's own release.")
+        return _Verdict(Outcome.PASS, ", and is the same release as the host's driver.")
     if not host.source and _has_run_a_kernel(case, compat):
         return _Verdict(Outcome.PASS, f", and has run a kernel over driver {driver}.")
 
@@ -123,8 +128,8 @@ def _judge_fit(case: Case, host: Host, compat: DriverFile, removal: str) -> _Ver
         return _Verdict(Outcome.FAIL, ending, removal)
 
     if driver is None or (host.gpu and not host.gpu.line):
-        ending = ", and whether it fits depends on the host's driver and GPU model."
-        fix = f"State the host's driver and its GPU by model. Or: {removal}"
+        ending = ", and whether it is compatible depends on the host's driver and GPU model."
+        fix = f"Specify the host's driver version and GPU model. Or: {removal}"
         return _Verdict(Outcome.UNKNOWN, ending, fix)
 
     if accepts is None:

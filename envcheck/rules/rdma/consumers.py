@@ -48,12 +48,13 @@ def _report_consumers(case: Case, library: str, consumers: list[Consumer]) -> Fi
     fabric = get_fabric(case)
     if fabric and not fabric.libfabric and first.transport:
         message = (
-            f"What uses {base_name(first.path)} for {fabric.title} would silently fall back to TCP: "
-            f"{obstacle.clause}."
+            f"Anything that uses {base_name(first.path)} for {fabric.title} would silently fall "
+            f"back to TCP: {obstacle.clause}."
         )
         return finding(library, Outcome.FAIL, message, evidence, fix=obstacle.fix, declared=True)
 
     message = (
-        f"{obstacle.clause}. No entry point loads it, but whatever opens it later will fail to."
+        f"{obstacle.clause}. No entry point loads it, "
+        "but anything that opens it later will fail to load it."
     )
     return finding(library, Outcome.WARN, message, evidence, fix=obstacle.fix)

@@ -86,7 +86,7 @@ def explain_problem(case: Case, problem: Problem) -> Obstacle:
 
 def _explain_missing_library(case: Case, problem: Problem) -> Obstacle:
     if problem.better:
-        state = "is on no search path"
+        state = "is not on the library search path"
         fix = _suggest_making_findable(problem)
     else:
         state = "is not installed"

@@ -29,7 +29,7 @@ def judge_plugin(route: FabricRoute) -> Iterator[Finding]:
         yield route.report_failure(_SUBJECT, _explain_no_plugin(route))
     elif _is_plugin_selected(route):
         effect = (
-            f"{route.nccl} would pass over its network plugin, "
+            f"{route.nccl} would skip its network plugin, "
             "and use its own verbs or silently fall back to TCP"
         )
         yield route.report_warning(_SUBJECT, effect, _explain_no_plugin(route))
@@ -61,10 +61,10 @@ def _check_supports_fabric(route: FabricRoute, plugin: Plugin) -> Obstacle | Non
     libfabric = plugin.libfabric
     if libfabric is None and plugin.links_verbs:
         clause = (
-            "the plugin that it finds is one for InfiniBand, "
+            "the plugin that it finds is for InfiniBand, "
             f"and {fabric.title} needs one that uses libfabric"
         )
-        fix = f"Install aws-ofi-nccl, and make {_VARIABLE} name it."
+        fix = f"Install aws-ofi-nccl, and point {_VARIABLE} to it."
         return Obstacle(clause, fix, _describe_plugin(route, plugin))
 
     provider = fabric.libfabric
@@ -83,9 +83,11 @@ def _explain_no_plugin(route: FabricRoute) -> Obstacle:
     network = route.network
     if not network.plugins and _VARIABLE in network.settings:
         clause = f"{route.format_setting(_VARIABLE)} turns plugins off"
-        return Obstacle(clause, f"Remove {_VARIABLE}, or make it name the plugin.")
+        return Obstacle(clause, f"Remove {_VARIABLE}, or point it to the plugin.")
     if not network.plugins:
-        return Obstacle("this release takes no network plugin", f"Upgrade {network.title}.")
+        return Obstacle(
+            "this release does not support network plugins", f"Upgrade {network.title}."
+        )
 
     plugin = _choose_plugin_to_explain(network)
     if plugin.attempts[-1].loads:
@@ -118,7 +120,7 @@ def _explain_interface_mismatch(route: FabricRoute, plugin: Plugin) -> Obstacle:
     offered = f"only version {_list_versions(plugin.offers)}" if plugin.offers else "no version"
     clause = (
         f"{plugin.attempts[-1].name} offers {offered} of ncclNetPlugin, "
-        f"and it takes {_list_versions(route.network.accepts)}"
+        f"and this release accepts {_list_versions(route.network.accepts)}"
     )
     fix = f"Install a release of the plugin that supports {route.nccl}."
     return Obstacle(clause, fix, _describe_plugin(route, plugin))
@@ -159,7 +161,7 @@ def _suggest_selecting(network: Network, path: str) -> str:
 
     default_stem = f"lib{network.title.lower()}-net"
     if release >= PLUGIN_BY_SUFFIX_SINCE:
-        limit = f"takes {_VARIABLE} only as the x of {default_stem}-x.so"
+        limit = f"accepts {_VARIABLE} only as the x in {default_stem}-x.so"
     else:
         limit = f"does not read {_VARIABLE}"
 

@@ -59,7 +59,7 @@ def judge_provider_abi(route: FabricRoute) -> Iterator[Finding]:
         provider = verbs.providers.get(name, Provider(name))
         if provider.works:
             abi = f", ABI {verbs.abi}" if verbs.abi else ""
-            yield route.report_pass(name, f"The {provider.name} provider fits libibverbs{abi}.")
+            yield route.report_pass(name, f"The {provider.name} provider matches libibverbs{abi}.")
         elif mismatch := _find_mismatch(route, verbs, provider):
             yield route.report_failure(name, _add_verbs_context(route, verbs, name, mismatch))
 
@@ -75,7 +75,7 @@ def _find_usable_verbs(route: FabricRoute) -> Verbs | None:
 def _report_working(route: FabricRoute, provider: Provider) -> Finding:
     if provider.present:
         path = provider.present
-        reason = "it is in the process already"
+        reason = "it is already loaded in the process"
     else:
         loaded = [attempt.copy for attempt in provider.attempts if attempt.loads and attempt.copy]
         path = loaded[0].path
@@ -117,14 +117,14 @@ def _find_mismatch(route: FabricRoute, verbs: Verbs, provider: Provider) -> Obst
     if provider.registers_with:
         clause = (
             f"{provider.name} registers with {provider.registers_with}, "
-            "which the process has already loaded, "
-            f"and {verbs.name} leads to a second copy, {verbs.copy.path}"
+            f"which the process has already loaded, and {verbs.name} resolves to a second copy, "
+            f"{verbs.copy.path}"
         )
-        fix = f"Make {verbs.name} lead to {provider.registers_with}, or delete the link."
+        fix = f"Point {verbs.name} to {provider.registers_with}, or delete the symlink."
         return Obstacle(clause, fix)
 
     verbs_title = describe_library(route.case.facts, verbs.copy.path)
-    fix = f"Install the providers of {verbs_title}, or the libibverbs of these providers."
+    fix = f"Install the providers of {verbs_title}, or the libibverbs that matches these providers."
 
     for attempt in provider.attempts:
         for problem in attempt.problems:
@@ -182,7 +182,7 @@ def _explain_not_found(verbs: Verbs, provider: Provider) -> Obstacle:
     fix = _INSTALL_FIX
     working = [other.name for other in verbs.providers.values() if other.works]
     if working:
-        fix += " For other adapters, name theirs with `providers` in the matrix."
+        fix += " For other adapters, list their providers under `providers` in the matrix."
         evidence.append(line("has", format_list(working, most=20)))
 
     return Obstacle(f"the {name} provider, {file_name}, is not installed", fix, evidence)

@@ -99,11 +99,13 @@ class FabricRoute:
 
     def report_unreadable(self, subject: str) -> Finding:
         """Return the `unknown` for an NCCL whose search for a network could not be simulated."""
-        obstacle = Obstacle(self.network.unknown, "Run envcheck where it can read this.")
+        obstacle = Obstacle(
+            self.network.unknown, "Run envcheck as a user that can read the path above."
+        )
         return self._report_unknown(subject, obstacle)
 
     def _report_unknown(self, subject: str, obstacle: Obstacle) -> Finding:
-        message = f"Whether {self.nccl} can use the fabric is not known: {obstacle.clause}."
+        message = f"Cannot determine whether {self.nccl} can use the fabric: {obstacle.clause}."
         lines = [*obstacle.evidence, self._describe_nccl()]
         return finding(subject, Outcome.UNKNOWN, message, lines, fix=obstacle.fix, declared=True)
 
@@ -113,7 +115,7 @@ class FabricRoute:
             return "silently fall back to TCP"
 
         setting = self.format_setting("NCCL_NET")
-        return f"stop with an error, since {setting} forbids it to silently fall back to TCP"
+        return f"stop with an error, since {setting} does not let it silently fall back to TCP"
 
     def _describe_nccl(self) -> Evidence:
         network = self.network

@@ -18,12 +18,12 @@ from envcheck.rules.rdma.verbs import judge_library
 def verbs_library(case: Case) -> Iterator[Finding]:
     """NCCL cannot open libibverbs, and would silently use TCP on InfiniBand or RoCE.
 
-    Cause: The library or one that it needs is absent or on no search path, or `libibverbs.so`,
-    which NCCL tries before `libibverbs.so.1`, leads to something else. Only checked where the
-    matrix has a `fabric`.
+    Cause: The library or one that it needs is missing or not on the library search path, or
+    `libibverbs.so`, which NCCL tries before `libibverbs.so.1`, resolves to a different library.
+    Only checked where the matrix has a `fabric`.
 
     Fix: Install libibverbs1 and ibverbs-providers (rdma-core on RHEL and conda-forge), or correct
-    the link.
+    the symlink.
     """
     yield from _judge_routes(case, judge_library)
     yield from _report_not_examined(case, "libibverbs", through_plugin=False)
@@ -31,11 +31,11 @@ def verbs_library(case: Case) -> Iterator[Finding]:
 
 @rule("verbs-provider", tags=[Tag.FABRIC])
 def verbs_provider(case: Case) -> Iterator[Finding]:
-    """libibverbs does not load the driver of the fabric's adapters, so NCCL sees none and silently uses TCP.
+    """libibverbs does not load the adapters' provider, so NCCL sees none and silently uses TCP.
 
-    Cause: The provider or a library that it needs is absent, or no `.driver` file lists it in the
-    folder that this libibverbs was built to read. The provider is mlx5, or efa on EFA, unless the
-    matrix has `providers`.
+    Cause: The provider or a library that it needs is missing, or no `.driver` file lists it in the
+    directory that this libibverbs was built to read. The provider is mlx5, or efa on EFA, unless
+    the matrix has `providers`.
 
     Fix: Install ibverbs-providers (libibverbs on RHEL, rdma-core on conda-forge), or set
     RDMAV_DRIVERS.
@@ -50,7 +50,7 @@ def verbs_abi(case: Case) -> Iterator[Finding]:
     Cause: libibverbs opens only providers of its own private ABI, the NN of `libmlx5-rdmavNN.so`.
     Installing OFED, conda's rdma-core or the host's files over part of another stack mixes them. Or
     a library was built against another stack, and needs a symbol version such as MLX5_OFED. With no
-    `fabric`, this only warns.
+    `fabric`, this is only a warning.
 
     Fix: Take libibverbs and its providers from one release, and rebuild what was linked against
     another.
@@ -65,8 +65,8 @@ def network_plugin(case: Case) -> Iterator[Finding]:
 
     Cause: The plugin that NCCL_NET_PLUGIN selects (by default libnccl-net.so) or a library that it
     needs is not found, it has no interface version in common with NCCL, or its libfabric lacks the
-    fabric's provider. On other fabrics, and with none, a plugin that is selected and cannot be used
-    is a warning.
+    fabric's provider. On other fabrics, or with no fabric, a plugin that is selected and cannot be
+    used is a warning.
 
     Fix: Install aws-ofi-nccl with the fabric's libfabric, and put both on the library search path.
     """
@@ -76,7 +76,7 @@ def network_plugin(case: Case) -> Iterator[Finding]:
 
 @rule("network-setting", tags=[Tag.FABRIC])
 def network_setting(case: Case) -> Iterator[Finding]:
-    """A setting keeps NCCL off the declared fabric.
+    """A setting prevents NCCL from using the declared fabric.
 
     Cause: NCCL_IB_DISABLE=1, NCCL_NET=Socket or an FI_PROVIDER without the fabric's provider is
     left in the environment, /etc/nccl.conf or ~/.nccl.conf, often from debugging.
@@ -109,8 +109,8 @@ def _report_not_examined(case: Case, subject: str, *, through_plugin: bool) -> I
         subject=subject,
         outcome=Outcome.UNKNOWN,
         message=(
-            f"Whether NCCL can use {fabric.title} is not known: "
-            "the network libraries were not looked at."
+            f"Cannot determine whether NCCL can use {fabric.title}: "
+            "the network libraries were not inspected."
         ),
         evidence=[line("unseen", reason) for reason in case.facts.unseen("rdma")],
         fix="Inspect the target again.",

@@ -22,13 +22,17 @@ def judge_settings(route: FabricRoute) -> Iterator[Finding]:
 
     effects = _find_harmful_settings(route, fabric)
     if not effects:
-        yield route.report_pass("settings", f"No setting keeps {route.nccl} off {fabric.title}.")
+        yield route.report_pass(
+            "settings", f"No setting prevents {route.nccl} from using {fabric.title}."
+        )
 
     for name, effect in effects.items():
         setting = route.format_setting(name)
         source = route.network.settings[name].file or "the environment"
 
-        message = f"{route.nccl} would {effect} in place of {fabric.title}, because of {setting}."
+        message = (
+            f"{route.nccl} would {effect} instead of using {fabric.title}, because of {setting}."
+        )
         fix = f"Remove {name} from {source}."
         yield finding(name, Outcome.FAIL, message, fix=fix, declared=True)
 

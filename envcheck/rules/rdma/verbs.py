@@ -27,12 +27,15 @@ def judge_library(route: FabricRoute) -> Iterator[Finding]:
     elif not verbs.genuine:
         yield route.report_failure(_SUBJECT, _explain_other_library(route, verbs, verbs.copy.path))
     else:
-        message = f"{route.nccl} opens {describe_library(route.case.facts, verbs.copy.path)} as {verbs.name}."
+        message = (
+            f"{route.nccl} opens {describe_library(route.case.facts, verbs.copy.path)} as "
+            f"{verbs.name}."
+        )
         yield route.report_pass(_SUBJECT, message, describe_verbs(route, verbs))
 
 
 def _explain_other_library(route: FabricRoute, verbs: Verbs, path: str) -> Obstacle:
-    clause = f"it opens {verbs.name} first, which leads to {path} and is no libibverbs"
+    clause = f"it opens {verbs.name} first, which resolves to {path} and is not libibverbs"
 
     fix = f"Delete that {verbs.name}."
     if is_chosen_by_variable(route, verbs):

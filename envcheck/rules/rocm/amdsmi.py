@@ -16,12 +16,12 @@ _AMDSMI = "amdsmi"
 
 @rule("amdsmi-binding")
 def amdsmi_binding(case: Case) -> Iterator[Finding]:
-    """The amdsmi Python package does not fit the libamd_smi.so that it loads.
+    """The amdsmi Python package does not match the libamd_smi.so that it loads.
 
     Cause: Its wrapper looks up every function when it is imported, so one that the library lacks
     stops the import, and with it `import torch` in many releases. The binding may be too old as
-    well as too new. This fails where an entry point stops, and warns where none does or where two
-    builds meet in one process.
+    well as too new. This fails if it breaks an entry point. It is a warning if it breaks none, or
+    if two builds are loaded in one process.
 
     Fix: Install the binding that comes with the library, from share/amd_smi in its ROCm.
     """
@@ -30,7 +30,9 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
     binding = case.facts.rocm.binding
 
     if binding.unknown:
-        message = f"Whether {binding.wrapper} fits its library cannot be told: {binding.unknown}."
+        message = (
+            f"Cannot determine whether {binding.wrapper} matches its library: {binding.unknown}."
+        )
         fix = "Reinstall amdsmi if it is damaged, or add it to `imports` and run with --tier exec."
         is_imported = bool(_find_imports(case, _AMDSMI))
         yield finding(_AMDSMI, Outcome.UNKNOWN, message, fix=fix, declared=is_imported)
@@ -46,7 +48,9 @@ def amdsmi_binding(case: Case) -> Iterator[Finding]:
     if doubled and doubled[0].library:
         yield _report_two_builds(case, doubled[0], doubled[0].library)
     elif library := binding.loads[0].library:
-        yield finding(_AMDSMI, Outcome.PASS, f"amdsmi finds what it binds in {library.path}.")
+        yield finding(
+            _AMDSMI, Outcome.PASS, f"amdsmi finds every function that it needs in {library.path}."
+        )
 
 
 def _find_imports(case: Case, name: str) -> list[EntryPoint]:
@@ -116,7 +120,7 @@ def _report_broken(case: Case, binding: SmiBinding, broken: list[SmiLoad]) -> Fi
         return finding(_AMDSMI, Outcome.SKIP, message)
 
     if load.survives:
-        effect = f"import {load.importer} goes on without amdsmi"
+        effect = f"import {load.importer} continues without amdsmi"
     else:
         effect = "import amdsmi will fail"
     return _report_load(case, binding, load, outcome=Outcome.WARN, effect=effect)
@@ -141,7 +145,10 @@ def _report_load(
         fix = "Install amd-smi-lib, set ROCM_PATH to the ROCm that has it, or uninstall amdsmi."
     else:
         library_title = describe_library(case.facts, load.library.path)
-        message = f"{effect}: the binding looks up {format_list(load.lacks)}, which {library_title} lacks."
+        message = (
+            f"{effect}: the binding looks up {format_list(load.lacks)}, "
+            f"which {library_title} lacks."
+        )
         fix = _suggest_matching_binding(load.library.path)
         evidence += copy_lines(case.facts, [("loads", load.library)])
 

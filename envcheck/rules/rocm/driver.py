@@ -15,7 +15,7 @@ from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
 
-_LOOK_UP_FIX = "Look the pair up in AMD's support matrix, and waive this."
+_LOOK_UP_FIX = "Check this combination in AMD's support matrix, and waive this finding."
 
 
 class _Verdict(NamedTuple):
@@ -29,9 +29,10 @@ def amdgpu_driver(case: Case) -> Iterator[Finding]:
     """AMD does not support the target's ROCm on the amdgpu driver of a host.
 
     Cause: The two are further apart than AMD's table allows. Such a pair is untested and often
-    works, so this only warns. A driver or a release that the table lacks is unknown.
+    works, so this is only a warning. A driver or a release that is not in the table is reported as
+    unknown.
 
-    Fix: Move the driver or ROCm into the range that the finding names. State a driver by the
+    Fix: Move the driver or ROCm into the range that the finding names. Specify a driver by the
     version of its package, such as 6.4 or 30.10, and not by the number in
     /sys/module/amdgpu/version.
     """
@@ -49,15 +50,15 @@ def amdgpu_driver(case: Case) -> Iterator[Finding]:
         elif loaded_kernels(case):
             yield _report_unknown_rocm(host)
         elif case.facts.rocm is None:
-            message = "Which ROCm the target has cannot be told: these facts do not cover it."
+            message = "Cannot determine which ROCm the target has: these facts do not cover it."
             fix = "Validate the target itself again."
             yield finding("rocm", Outcome.UNKNOWN, message, fix=fix, host=host)
 
 
 def _report_unknown_rocm(host: Host) -> Finding:
     message = (
-        f"Whether amdgpu {host.driver} supports the target cannot be told: "
-        "nothing says which ROCm it has."
+        f"Cannot determine whether amdgpu {host.driver} supports the target: "
+        "its ROCm version is unknown."
     )
     unknown = finding("rocm", Outcome.UNKNOWN, message, fix=_LOOK_UP_FIX, host=host)
     return replace(unknown, declared=False)
@@ -80,7 +81,7 @@ def _judge_pair(driver: str, version: str | None) -> _Verdict:
         return _explain_unlisted_driver(driver)
 
     release = version_numbers(version or "")[:2]
-    doubt = f"Whether amdgpu {driver} supports this ROCm cannot be told"
+    doubt = f"Cannot determine whether amdgpu {driver} supports this ROCm"
     if len(release) < 2:
         return _Verdict(Outcome.UNKNOWN, f"{doubt}: its release is not known.", _LOOK_UP_FIX)
     if _format_release(release) not in ROCM_RELEASES and release > version_numbers(
@@ -94,7 +95,7 @@ def _judge_pair(driver: str, version: str | None) -> _Verdict:
 
     oldest, newest = supported
     message = (
-        f"AMD supports ROCm {oldest} to {newest} on amdgpu {driver}, and not ROCm {version}. "
+        f"AMD supports ROCm {oldest} to {newest} on amdgpu {driver}, but not ROCm {version}. "
         "It may still work."
     )
     return _Verdict(Outcome.WARN, message, _suggest_supported_pair(release))
@@ -106,8 +107,8 @@ def _explain_unlisted_driver(driver: str) -> _Verdict:
         f"amdgpu {driver} is not in envcheck's table, which runs from {known[0]} to {known[-1]}."
     )
     fix = (
-        "State the version of the driver's package, such as 6.4 or 30.10. "
-        "If it is newer, leave the driver out."
+        "Specify the version of the driver's package, such as 6.4 or 30.10. If it is newer, "
+        "leave the driver out."
     )
     return _Verdict(Outcome.UNKNOWN, message, fix)
 

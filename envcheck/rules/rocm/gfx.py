@@ -49,10 +49,10 @@ class _ApparentGpu(NamedTuple):
 def gfx_target(case: Case) -> Iterator[Finding]:
     """A library has no code for the GPU of an AMD host.
 
-    Cause: ROCm compiles nothing at run time, so a library needs code for the very gfx target or its
-    generic family, with the same xnack and sramecc. rocBLAS and hipBLASLt also need their Tensile
-    files for it. HSA_OVERRIDE_GFX_VERSION changes the target. A framework's main library, declared
-    code and the ROCm libraries that they load fail; anything else warns.
+    Cause: ROCm compiles nothing at run time, so a library needs code for the exact gfx target or
+    its generic family, with the same xnack and sramecc. rocBLAS and hipBLASLt also need their
+    Tensile files for it. HSA_OVERRIDE_GFX_VERSION changes the target. A framework's main library,
+    declared code and the ROCm libraries that they load are failures; anything else is a warning.
 
     Fix: Install or build the library for that target, or restore its Tensile files.
     """
@@ -92,7 +92,7 @@ def _judge_host(
     case: Case, host: Host, gpu: GfxTarget, libraries: list[AmdKernels]
 ) -> list[Finding]:
     if case.facts.device is None or case.facts.rocm is None:
-        message = f"Whether there is code for {gpu} cannot be told: these facts do not cover it."
+        message = f"Cannot determine whether there is code for {gpu}: these facts do not cover it."
         fix = "Validate the target itself again."
         return [finding("code", Outcome.UNKNOWN, message, fix=fix, host=host)]
 
@@ -126,10 +126,13 @@ def _judge_apparent_targets(
 
     if len(targets) > 1 and (bad_overrides or _has_different_outcomes(findings_per_target)):
         message = (
-            f"Variables for single nodes may make {gpu} any of {format_list(sorted_target_names(targets))}, "
-            "and it matters which."
+            f"Per-node variables may make {gpu} appear as any of "
+            f"{format_list(sorted_target_names(targets))}, and the result depends on which."
         )
-        fix = f"Unset each {OVERRIDE_VARIABLE}_N in the image, and set it only on the hosts that need it."
+        fix = (
+            f"Unset each {OVERRIDE_VARIABLE}_N in the image, "
+            "and set it only on the hosts that need it."
+        )
         return [finding(OVERRIDE_VARIABLE, Outcome.UNKNOWN, message, fix=fix, host=host)]
 
     if any(override.outcome is Outcome.FAIL for override in bad_overrides):

@@ -17,10 +17,13 @@ def explain_covered(group: list[AmdKernels], gpu: GfxTarget) -> tuple[str, str]:
 def explain_unreadable(group: list[AmdKernels], gpu: GfxTarget) -> tuple[str, str]:
     names = _join_file_names(_list_distinct_paths(group))
     message = (
-        f"Whether {_name_owner(group)} runs on {gpu} cannot be told: "
+        f"Cannot determine whether {_name_owner(group)} runs on {gpu}: "
         f"the code of {names} could not be read."
     )
-    fix = "Reinstall the library if it is damaged. Otherwise try it on that GPU, and waive this."
+    fix = (
+        "Reinstall the library if it is damaged. Otherwise try it on that GPU, "
+        "and waive this finding."
+    )
     return message, fix
 
 
@@ -36,7 +39,7 @@ def explain_unstated_features(group: list[AmdKernels], gpu: GfxTarget) -> tuple[
     )
 
     example = next(refined for refined in gpu.refinements() if runs_on_gpu(group[0].code, refined))
-    fix = f"State the host's features as rocminfo prints them, such as --host gpu={example}."
+    fix = f"Specify the host's features as rocminfo prints them, such as --host gpu={example}."
     return message, fix
 
 
@@ -79,7 +82,7 @@ def _suggest_restoring(kernels: AmdKernels, missing_files: str) -> str:
     if tensile.variable:
         return (
             f"Unset {tensile.variable}, "
-            f"or point it at a folder of Tensile files that holds {missing_files}."
+            f"or point it at a directory of Tensile files that contains {missing_files}."
         )
     return (
         f"Install a {base_name(kernels.path)} with its Tensile files, "

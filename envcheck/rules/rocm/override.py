@@ -22,7 +22,7 @@ def report_invalid_overrides(case: Case, host: Host | None = None) -> list[Findi
         if parse_gfx_override(value) is not None:
             continue
 
-        message = f'{name} is "{value}", which ROCm\'s runtime refuses, so it finds no GPU.'
+        message = f'{name} is "{value}", which ROCm\'s runtime rejects, so it finds no GPU.'
         fix = (
             f"Unset {name}, or write three decimal numbers: 10.3.0 for gfx1030, 9.0.10 for gfx90a."
         )
@@ -73,7 +73,7 @@ def check_override(
 
     if gpu.generation != target.generation:
         outcome = Outcome.FAIL
-        difference = "a GPU of another generation"
+        difference = "a GPU of a different generation"
     else:
         outcome = Outcome.WARN
         difference = "whose instructions differ in part"

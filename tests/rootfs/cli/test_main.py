@@ -116,7 +116,7 @@ def test_bad_usage_exits_2(arguments):
 
 def test_tier_gpu_without_a_gpu_fails_and_says_why(root):
     root.judge(tier="gpu").only(
-        "fail", "gpu-missing", "gpu", "libcuda.so.1 is on no search path", "--gpus"
+        "fail", "gpu-missing", "gpu", "libcuda.so.1 is not on the library search path", "--gpus"
     )
 
 

@@ -26,7 +26,7 @@ def test_amd_smi_lists_the_hosts_gpus_and_kfd_says_which_are_the_jobs(host, tmp_
     for number, bus in ((1, 3), (2, 1), (3, 2)):
         node(number, bus)
     driver, seen = ask()
-    assert (driver.state, seen, "lacks /dev/kfd" in driver.detail) == ("absent", [], True)
+    assert (driver.state, seen, "does not have /dev/kfd" in driver.detail) == ("absent", [], True)
     for path in ("/dev/kfd", "/dev/dri/renderD128", "/dev/dri/renderD129"):
         host.write(path)
     assert ask()[1] == [(2, 5), (0, 0)]

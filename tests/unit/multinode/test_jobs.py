@@ -134,7 +134,7 @@ def test_a_node_without_a_rank_is_named():
     assert "No rank started on b" in ran(Rank("MPI_Init", node="a"), ended="hang")[0].message
     partly = ran(done(0, "a"), done(1, "b"), nodes="abc")[-1]
     assert partly.blocks()
-    assert "c took no part" in partly.message
+    assert "c did not participate" in partly.message
 
 
 def test_a_login_that_fails_names_its_fix():

@@ -533,7 +533,9 @@ def apply_variables(paths: "list[str]") -> None:
             return
 
     if paths:
-        raise Unable("the launcher's login does not see the file that holds the values of --env")
+        raise Unable(
+            "the launcher's login session cannot see the file that holds the values of --env"
+        )
 
 
 def read_request(argument: str) -> Any:

@@ -123,14 +123,14 @@ NCCL_UNWANTED_VARIABLES = re.compile(r"NCCL_COMM_ID|NCCL_TOPO_DUMP_FILE|NCCL_GRA
 # What a launcher or an MPI prints when the conditions of the test stop it, and the reason to report
 SKIP_REASONS = (
     (r"attempt to run as root", "the launcher refuses to run as root"),
-    (r"not enough slots", "the launcher has no two slots here"),
+    (r"not enough slots", "the launcher has fewer than two slots here"),
     (
         r"getpwuid|[Uu]nable to get the user home|could not.* home directory",
         "this user has no account",
     ),
     (
         r"No space left on device|not enough space|Read-only file system",
-        "it needs room to write, and has none",
+        "it needs writable disk space, and there is none",
     ),
     (
         r"gethostbyname failed|unable to get host address"

@@ -112,7 +112,7 @@ def find_launch_obstacle(
             and not list_mpi_launchers(commands)
         )
     ):
-        return "only the scheduler starts its ranks"
+        return "only the scheduler can start its ranks"
 
     if not launcher.path:
         return "there is no mpirun or mpiexec on PATH"
@@ -199,7 +199,7 @@ def _plan_task(
 
     request = make_mpi_request(collector, library)
     if request is None:
-        return skip_run(run, f"how {library.path} loads is not known")
+        return skip_run(run, f"cannot determine how {library.path} loads")
 
     # The launcher is called by the job's name for it, since Open MPI takes a full path as --prefix.
     argv = [launcher.name]

@@ -69,7 +69,7 @@ def unshare_without_privileges(libc: Any) -> None:
     if libc.unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0:
         raise Unable(
             "its launcher would listen on the network, "
-            "and this user may not make a network namespace"
+            "and this user is not allowed to create a network namespace"
         )
 
     write_file("/proc/self/setgroups", "deny")
@@ -179,7 +179,7 @@ def run_ranks(request: dict[str, Any]) -> bytes:
     libc = ctypes.CDLL(None)
     is_subreaper = libc.prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
     if not is_subreaper or not os.path.exists("/proc/self/stat"):
-        raise Unable("the processes that it starts could not be followed")
+        raise Unable("the processes that it starts could not be tracked")
 
     if request["isolate_network"]:
         isolate_network(libc)

@@ -52,7 +52,7 @@ def read_run(
     last_report = max((fields.get("elapsed", 0) for fields in by_process.values()), default=0)
     was_progressing = was_at_work or last_report > timeout * STALL_SHARE
     if run.ended == "hang" and was_progressing and not _has_reported_fault(run):
-        return replace(run, ended="slow", detail=f"it was still at work after {timeout:g} s")
+        return replace(run, ended="slow", detail=f"it was still running after {timeout:g} s")
     return run
 
 

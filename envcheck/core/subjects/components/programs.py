@@ -69,7 +69,7 @@ def _read_versions_from_files(
     prefix = posixpath.dirname(posixpath.dirname(path))
     for directory in context.tree.glob(prefix, f"share/{spec.name}-[0-9]*"):
         version = directory.rpartition("-")[2]
-        clues.append((version, f"folder {posixpath.basename(directory)}"))
+        clues.append((version, f"directory {posixpath.basename(directory)}"))
 
     return clues
 

@@ -106,7 +106,7 @@ class _DeviceCodeReader:
                 listing.mark_incomplete(f"{name}: {error}")
 
         if listing.found and all(code.kind == "lto" for code in listing.found):
-            listing.mark_incomplete("it holds only LTO IR, which is linked at run time")
+            listing.mark_incomplete("it contains only LTO IR, which is linked at run time")
 
         self._packed_budget -= packed.size
         return DeviceCode(
@@ -138,7 +138,7 @@ class _DeviceCodeReader:
             if _KPACK_TARGET_PLACEHOLDER not in name:
                 listing.mark_incomplete(
                     f"its code is in the kpack archive {pattern}, "
-                    "whose name does not tell the targets"
+                    "whose name does not identify the targets"
                 )
                 continue
 
@@ -148,7 +148,7 @@ class _DeviceCodeReader:
         for variable in _KPACK_VARIABLES:
             if self._context.env.get(variable):
                 listing.mark_incomplete(
-                    f"its code is in kpack archives, and {variable} names others"
+                    f"its code is in kpack archives, and {variable} points to other archives"
                 )
 
         if not listing.found:
@@ -181,8 +181,8 @@ class _PackedBundles:
     def add(self, start: Span) -> None:
         if self.size + start.size > self._limit:
             self._listing.mark_incomplete(
-                "the tables of its compressed bundles go past the limit of "
-                f"{MAX_PACKED_FILE >> 20} MiB for a file and {MAX_PACKED >> 20} MiB for a target"
+                f"the tables of its compressed bundles exceed the limit of {MAX_PACKED_FILE >> 20} "
+                f"MiB for a file and {MAX_PACKED >> 20} MiB for a target"
             )
             return
 
@@ -211,6 +211,4 @@ def _detect_code_without_sections(binary: Binary) -> Iterator[DeviceCode]:
     for reference in references:
         stack = _REGISTER_FUNCTIONS.get(reference.name)
         if stack:
-            yield DeviceCode(
-                binary.path, stack, unknown="it has GPU code, and no table of sections"
-            )
+            yield DeviceCode(binary.path, stack, unknown="it has GPU code, but no section table")

@@ -80,10 +80,10 @@ def _hip_error(*, code: int, name: str, **description: str) -> GpuError:
 
 
 # Causes that several errors share
-_MEMORY_FULL = "The GPU has no memory free."
+_MEMORY_FULL = "The GPU has no free memory."
 _KERNEL_FAULTED = "A kernel faulted, which in a test this small points to the GPU or its driver."
 _ECC_ERROR = "The GPU's memory has an error that cannot be corrected."
-_NO_AMD_GPU = "HIP finds no GPU that it may open."
+_NO_AMD_GPU = "HIP finds no GPU that it can open."
 _WRONG_GFX_TARGET = "The code was built for another gfx target than this GPU's."
 
 # Fixes that several errors share
@@ -91,7 +91,7 @@ _DRAIN_NVIDIA_NODE = "Take the node out of service, and look for Xid errors in t
 _DRAIN_AMD_NODE = "Take the node out of service, and look for amdgpu errors in the kernel log."
 _EXPOSE_AMD_GPU = (
     "Run on a machine with an AMD GPU. A container needs --device /dev/kfd --device /dev/dri, "
-    "and its user the groups that own them (render, video)."
+    "and its user must be in the groups that own them (render, video)."
 )
 _REBUILD_FOR_GFX_TARGET = (
     "Install a build for this GPU's target, and check HSA_OVERRIDE_GFX_VERSION."
@@ -104,26 +104,34 @@ GPU_ERRORS = (
         runtime_name="StubLibrary",
         text="CUDA driver is a stub library",
         cause="The link-time stub of libcuda was loaded in place of the driver.",
-        fix="Take the stubs folder off LD_LIBRARY_PATH and out of ld.so.conf, and "
-        "delete links to the stub.",
+        fix=(
+            "Remove the stubs directory from LD_LIBRARY_PATH and ld.so.conf, "
+            "and delete symlinks to the stub."
+        ),
     ),
     _cuda_error(
         code=35,
         runtime_name="InsufficientDriver",
         text="CUDA driver version is insufficient for CUDA runtime version",
         cause="The driver is too old for this CUDA runtime, or the runtime finds no driver.",
-        fix="Upgrade the driver, install builds for an older CUDA major, or on "
-        "data-centre GPUs add cuda-compat.",
+        fix=(
+            "Upgrade the driver, install builds for an older CUDA major version, "
+            "or on data-centre GPUs add cuda-compat."
+        ),
         pattern=r"NVIDIA driver on your system is too old|Found no NVIDIA driver",
     ),
     _cuda_error(
         code=36,
         runtime_name="CallRequiresNewerDriver",
         text="API call is not supported in the installed CUDA driver",
-        cause="The driver runs this CUDA major, and lacks a call that came with a "
-        "later release of it.",
-        fix="Upgrade the driver to the one of this CUDA release, or on "
-        "data-centre GPUs add cuda-compat.",
+        cause=(
+            "The driver supports this CUDA major version, "
+            "but is missing a call that a later minor release added."
+        ),
+        fix=(
+            "Upgrade the driver to the one that ships with this CUDA release, "
+            "or on data-centre GPUs add cuda-compat."
+        ),
     ),
     _cuda_error(
         code=46,
@@ -138,7 +146,7 @@ GPU_ERRORS = (
         driver_name="NO_DEVICE",
         runtime_name="NoDevice",
         text="no CUDA-capable device is detected",
-        cause="The driver's library loads, and finds no GPU that it may open.",
+        cause="The driver's library loads, but finds no GPU that it can open.",
         fix="Run on a machine with an NVIDIA GPU and its kernel driver. A container "
         "needs --gpus or a CDI device.",
         pattern=r"No CUDA GPUs are available",
@@ -148,7 +156,7 @@ GPU_ERRORS = (
         driver_name="INVALID_DEVICE",
         runtime_name="InvalidDevice",
         text="invalid device ordinal",
-        cause="A GPU was asked for that is not there, or that is listed twice.",
+        cause="A requested GPU does not exist, or is listed twice.",
         fix="Compare CUDA_VISIBLE_DEVICES with `nvidia-smi -L`.",
     ),
     _cuda_error(
@@ -182,7 +190,7 @@ GPU_ERRORS = (
         runtime_name="InvalidPtx",
         text="a PTX JIT compilation failed",
         cause="The driver could not compile the PTX for this GPU.",
-        fix="Check that libnvidia-ptxjitcompiler.so.1 is of the same release as libcuda.so.1.",
+        fix="Check that libnvidia-ptxjitcompiler.so.1 is from the same release as libcuda.so.1.",
     ),
     _cuda_error(
         code=220,
@@ -198,15 +206,17 @@ GPU_ERRORS = (
         runtime_name="JitCompilerNotFound",
         text="PTX JIT compiler library not found",
         cause="The driver's libnvidia-ptxjitcompiler.so.1 is not found, so no PTX can run.",
-        fix="Put it on the search path, from the same release as libcuda.so.1: mount or "
-        "install the whole driver.",
+        fix=(
+            "Put it on the library search path, from the same release as libcuda.so.1: "
+            "mount or install the whole driver."
+        ),
     ),
     _cuda_error(
         code=222,
         driver_name="UNSUPPORTED_PTX_VERSION",
         runtime_name="UnsupportedPtxVersion",
         text="the provided PTX was compiled with an unsupported toolchain",
-        cause="The PTX comes from a newer CUDA than the driver knows.",
+        cause="The PTX comes from a newer CUDA than the driver supports.",
         fix="Upgrade the driver, add cuda-compat, or install a build that has "
         "a cubin for this GPU.",
     ),
@@ -249,16 +259,18 @@ GPU_ERRORS = (
         runtime_name="SystemNotReady",
         text="system not yet initialized",
         cause="A daemon that the driver needs is not running: on NVSwitch nodes, Fabric Manager.",
-        fix="On the host, start nvidia-fabricmanager, of the same release as the driver.",
+        fix="On the host, start nvidia-fabricmanager from the same release as the driver.",
     ),
     _cuda_error(
         code=803,
         driver_name="SYSTEM_DRIVER_MISMATCH",
         runtime_name="SystemDriverMismatch",
         text="system has unsupported display driver / cuda driver combination",
-        cause="The libcuda that loads does not fit the kernel module.",
-        fix="Take cuda-compat, or a driver in the image, off the search path. After a "
-        "driver upgrade, reboot.",
+        cause="The libcuda that loads does not match the kernel module.",
+        fix=(
+            "Remove cuda-compat, or a driver in the image, from the library search path. "
+            "After a driver upgrade, reboot."
+        ),
     ),
     _cuda_error(
         code=804,
@@ -284,8 +296,10 @@ GPU_ERRORS = (
         driver_name="UNKNOWN",
         runtime_name="Unknown",
         text="",
-        cause="The driver is in a bad state, most often because nvidia_uvm is not loaded or "
-        "its device is out of reach.",
+        cause=(
+            "The driver is in a bad state, "
+            "most often because nvidia_uvm is not loaded or its device is not accessible."
+        ),
         fix="Check /dev/nvidia-uvm and the kernel log, then reload nvidia_uvm or reboot.",
         pattern=r"CUDA unknown error",
     ),
@@ -295,7 +309,7 @@ GPU_ERRORS = (
         runtime_name="MemoryAllocation",
         text="out of memory",
         cause=_MEMORY_FULL,
-        fix="End the processes that `nvidia-smi` lists on it, or validate while it is idle.",
+        fix="Stop the processes that `nvidia-smi` lists on it, or validate while it is idle.",
         pattern=r"CUBLAS_STATUS_ALLOC_FAILED|OutOfMemoryError",
     ),
     _hip_error(
@@ -381,7 +395,7 @@ GPU_ERRORS = (
         name="OutOfMemory",
         text="out of memory",
         cause=_MEMORY_FULL,
-        fix="End the processes that `amd-smi process` lists on it, or validate while it is idle.",
+        fix="Stop the processes that `amd-smi process` lists on it, or validate while it is idle.",
         pattern=r"OutOfMemoryError",
     ),
 )

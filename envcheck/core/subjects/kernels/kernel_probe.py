@@ -289,7 +289,9 @@ def check_copies(api: Cuda | Hip) -> None:
 
     say(step="the copies")
     if string_at(host, COPY_BYTES) != sent:
-        raise Stop("wrong", f"{COPY_BYTES >> 20} MiB came back from the GPU changed")
+        raise Stop(
+            "wrong", f"{COPY_BYTES >> 20} MiB were corrupted when copied to the GPU and back"
+        )
 
     bandwidths = {
         "copy-to-device": COPY_BYTES / seconds_to_device / 1e9,

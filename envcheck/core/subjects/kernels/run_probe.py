@@ -78,9 +78,9 @@ def _describe_process_end(
 ) -> tuple[str, str]:
     """Return hang, slow, crash or exit, and the detail."""
     if ended.status is None:
-        return "hang", f"no answer in {timeout:g} s, and SIGKILL did not end it"
+        return "hang", f"no answer in {timeout:g} s, and SIGKILL did not stop it"
     if ended.timed_out and detector.explain_slowness():
-        return "slow", f"it was still at work after {timeout:g} s"
+        return "slow", f"it was still running after {timeout:g} s"
 
     status = None if ended.timed_out else ended.status
     return describe_ending(status, timeout)

@@ -113,7 +113,7 @@ class _CatalogueReader:
 
             for name, kind in entries.items():
                 if time.monotonic() > self._deadline:
-                    raise Unreadable(root, f"not read to the end in {WALK_TIMEOUT:.0f} s")
+                    raise Unreadable(root, f"reading did not finish in {WALK_TIMEOUT:.0f} s")
                 if name in _RC_FILES or re.fullmatch(self._ignored_names, name):
                     continue
 
@@ -166,7 +166,7 @@ class _CatalogueReader:
         real_path = self._tree.realpath(path)
 
         if real_path is None:
-            self._refused[strip_lua_suffix(name)] = f"{path} is a link that leads nowhere"
+            self._refused[strip_lua_suffix(name)] = f"{path} is a dangling symlink"
         elif kind == LINK and name.endswith("/default") and self._system is not TCL:
             version = strip_lua_suffix(posixpath.basename(real_path))
             self._aliases[name] = posixpath.join(posixpath.dirname(name), version)

@@ -58,7 +58,7 @@ def query_module_command(
             return _merge_listing(from_files, list(parse_listing(output)))
 
         one_line = " ".join(redact(output, context.env).split())
-        last_error = one_line[-MAX_ERROR_LENGTH:] or f"it ended with status {ended.status}"
+        last_error = one_line[-MAX_ERROR_LENGTH:] or f"it exited with status {ended.status}"
 
     return replace(from_files, error=last_error)
 

@@ -246,7 +246,7 @@ def _read_versions(
 
     match = re.search(implementation.directory, binary.path)
     if match:
-        yield match.group(1), "folder name"
+        yield match.group(1), "directory name"
 
     name, release = _identify_by_file_suffix(binary)
     if name == implementation.name:

@@ -64,11 +64,14 @@ def _find_switch(library: MpiLibrary, stack: Stack) -> GpuSwitch:
 def _detect_build_support(library: MpiLibrary, binary: Binary, stack: Stack) -> tuple[bool, str]:
     """Return whether a library was built for a stack, and the evidence."""
     if library.implementation == "cray-mpich":
-        return True, "Cray MPICH leaves GPUs to its GTL library, which each program links"
+        return True, "Cray MPICH delegates GPU support to its GTL library, which each program links"
 
     runtime = find_linked(binary, RUNTIME_LIBRARIES[stack])
     if runtime:
         return True, f"it links {runtime}"
     if binary.search(RUNTIME_CALLS[stack]):
-        return True, f"it calls {STACK_TITLES[stack]}, which it opens itself or holds"
+        return (
+            True,
+            f"it calls {STACK_TITLES[stack]}, which it loads at run time or links statically",
+        )
     return False, f"it neither links nor calls {STACK_TITLES[stack]}"

@@ -256,7 +256,7 @@ class _OpenMpi:
         path = self._find_component("accelerator_cuda") or self._find_component("btl_smcuda")
         if path:
             return True, f"it has {path}"
-        return None, "it has no flag, header or component that tells"
+        return None, "it has no flag, header or component that indicates GPU support"
 
 
 def _read_rocm_support_of_ucx(ucx: Ucx | None, excluded_by: Setting | None) -> GpuSupport:
@@ -272,7 +272,7 @@ def _read_rocm_support_of_ucx(ucx: Ucx | None, excluded_by: Setting | None) -> G
     return GpuSupport(
         built=built,
         enabled=built and not excluded_by,
-        evidence=f"this release leaves ROCm to UCX, and {reason}",
+        evidence=f"this release delegates ROCm support to UCX, and {reason}",
         setting=excluded_by,
         switch="OMPI_MCA_pml=ucx",
     )

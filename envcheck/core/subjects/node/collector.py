@@ -85,7 +85,7 @@ def _read_driver_library_versions(nvidia: Nvidia | None) -> dict[str, str]:
 
 
 def _query_drivers(context: TargetContext, rocm: Rocm | None) -> tuple[Driver, ...]:
-    context.progress("asking the GPU driver")
+    context.progress("querying the GPU driver")
 
     amdsmi_sites = []
     if rocm and rocm.binding:

@@ -173,7 +173,7 @@ def test_a_hash_chain_without_end_is_not_followed_through_the_file(linker: Linke
     blob = Memory(
         patched(data, buckets, struct.pack("<I", len(data))) + bytes(4 << 20), reads=100_000
     )
-    with pytest.raises(ElfError, match="no end"):
+    with pytest.raises(ElfError, match="not terminated"):
         Symbols(blob, read_elf(blob))
 
 

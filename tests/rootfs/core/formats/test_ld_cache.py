@@ -81,5 +81,5 @@ def test_the_search_takes_the_first_entry_that_every_cpu_can_use(root: Path, lay
 
 @pytest.mark.parametrize(("layout", "offset"), [("new", 20), ("compat", 12), ("old", 12)])
 def test_a_count_beyond_the_file_is_refused(root: Path, layout: str, offset: int) -> None:
-    with pytest.raises(CacheError, match="cut short"):
+    with pytest.raises(CacheError, match="truncated"):
         read_cache(patched(cache_of(root, layout).read_bytes(), offset, b"\xff" * 4))

@@ -229,7 +229,7 @@ def test_a_waiver_for_the_fabric_hides_no_missing_gpu(monkeypatch, tmp_path):
 def test_the_deadline_covers_files_too(health, tmp_path):
     (tmp_path / "torch").mkdir()
     os.mkfifo(tmp_path / "torch/version.py")
-    assert "did not end in 2 s" in health("", "--timeout=2", PYTHONPATH=tmp_path)
+    assert "did not finish in 2 s" in health("", "--timeout=2", PYTHONPATH=tmp_path)
 
 
 def test_no_gpu_is_unhealthy_unless_none_is_expected(health):
@@ -248,8 +248,9 @@ def test_the_real_stub(health, tmp_path):
         )
     )
     (tmp_path / "libnvidia-ml.so.1").symlink_to(stub)
-    assert "gpu-missing: There is no GPU: nvmlInit gives error 9 (NVML_ERROR_DRIVER_NOT" in health(
-        LD_LIBRARY_PATH=tmp_path
+    assert (
+        "gpu-missing: There is no GPU: nvmlInit returns error 9 (NVML_ERROR_DRIVER_NOT"
+        in health(LD_LIBRARY_PATH=tmp_path)
     )
 
 
@@ -264,10 +265,10 @@ def test_waivers_hold_past_their_date(health):
 def test_a_kernel_runs_only_when_asked(health, tmp_path):
     doubles.libcuda(tmp_path / "lib")
     assert health(FAULT="cuInit:crash").startswith("healthy")
-    assert "A kernel gave the right values" in health("", "--kernel", "--timeout=50")
+    assert "A test kernel gave correct results" in health("", "--kernel", "--timeout=50")
     wrong = health("", "--kernel", "--timeout=50", FAULT="cuLaunchKernel:wrong")
     assert wrong.startswith("unhealthy: gpu-kernel: On cuda:0, wrong values")
-    assert "unhealthy: gpu-start: On cuda, cuInit gives error 802" in health(
+    assert "unhealthy: gpu-start: On cuda, cuInit returns error 802" in health(
         "", "--kernel", FAULT="cuInit:802"
     )
     assert "(warning) gpu-kernel" in health("", "--kernel", FAULT="cuMemAlloc:2")
@@ -276,7 +277,7 @@ def test_a_kernel_runs_only_when_asked(health, tmp_path):
 def test_without_nvml_libcuda_counts(health, tmp_path):
     folder = doubles.libcuda(tmp_path / "compute").parent
     assert health("gpus = 2", LD_LIBRARY_PATH=folder, GPUS=2) == "healthy: 2 x GPU, CUDA 12.4.\n"
-    assert "gpu-missing: There is no GPU: cuInit gives error 100" in health(
+    assert "gpu-missing: There is no GPU: cuInit returns error 100" in health(
         LD_LIBRARY_PATH=folder, FAULT="cuInit:100"
     )
 

@@ -92,7 +92,7 @@ def test_gpu_code_in_a_file_without_a_section_table_is_unknown(root):
         root, stacks.needing(root, {"libkernels.so": [], "libplain.so": []})
     ).values()
     assert (found.path, found.stack) == ("/usr/lib/libkernels.so", "cuda")
-    assert "no table of sections" in found.unknown
+    assert "no section table" in found.unknown
 
 
 def test_code_in_kpack_archives_is_told_by_their_names(root):
@@ -123,7 +123,7 @@ def test_past_the_limit_the_rest_is_unknown(root, monkeypatch, limit):
     monkeypatch.setattr(device, limit, 3000)
     found = only(root, source)
     assert targets(found) == ["gfx90a"]
-    assert "past the limit" in found.unknown
+    assert "exceed the limit" in found.unknown
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def test_nothing_is_run_or_said_without_a_user(root):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("Allreduce:wrong@1", "rank 1 got the sum 4, and not 3"),
+        ("Allreduce:wrong@1", "rank 1 got the sum 4 instead of 3"),
         ("Allreduce:crash@0", "stopped in MPI_Allreduce (exit status 139)"),
         ("Init:exit", "stopped in MPI_Init (exit status 0)"),
     ],
@@ -86,7 +86,7 @@ def test_a_fault_of_the_library(double, fault, words):
     [
         ('shift 2; "$@"; "$@"', "fail", "rank 0 of its own world"),
         ('shift 2; PMI_SIZE=2 "$@"; PMI_SIZE=2 "$@"', "fail", "rank 0 of 2 and rank 0 of 2"),
-        ('shift 2; PMI_SIZE=2 "$@"', "fail", "2 ranks were asked for"),
+        ('shift 2; PMI_SIZE=2 "$@"', "fail", "2 ranks were requested"),
         ("echo no proxy for $API_TOKEN >&2; exit 3", "fail", "no proxy for <hidden>"),
         ("true", "unknown", "no rank started"),
     ],
@@ -179,7 +179,7 @@ def torch(root, *, available=True, start="", total=3):
         ({}, "pass", "2 ranks got the right sum"),
         ({"start": "assert os.getpid() == IMPORTER"}, "pass", "2 ranks"),
         ({"available": False}, "skip", "built without gloo"),
-        ({"total": 2}, "fail", "got the sum 2, and not 3"),
+        ({"total": 2}, "fail", "got the sum 2 instead of 3"),
         (
             {"start": "if rank: raise RuntimeError('no device')\n    import time; time.sleep(600)"},
             "fail",
@@ -203,7 +203,7 @@ def test_ranks_that_are_still_loading_are_slow_and_not_hung(root):
     verdict = root.judge(tier="exec", timeout=8)
 
     found = verdict.only(
-        "unknown", "torch-distributed", "gloo", "still at work after 8 s, in init_process_group"
+        "unknown", "torch-distributed", "gloo", "still running after 8 s, in init_process_group"
     )
     assert found.blocks()
 

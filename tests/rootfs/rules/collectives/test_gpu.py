@@ -96,7 +96,7 @@ def test_one_gpu_is_reported_as_one_gpu(nccl):
     ("fault", "words"),
     [
         ("ncclAllReduce:wrong@1", ["rank 1 got a wrong sum in part", "NCCL_P2P_DISABLE"]),
-        ("ncclAllReduce:idle", ["got the sum 0, and not 3"]),
+        ("ncclAllReduce:idle", ["got the sum 0 instead of 3"]),
         (
             "ncclCommInitAll:2",
             ["ncclCommInitAll returned 2: unhandled system error", "nccl-x", "--shm-size"],

@@ -55,7 +55,7 @@ FAULTS = {
     "cuLaunchKernel:exitcrash": ("exit crashed: SIGSEGV",),
     "cuDevicePrimaryCtxRetain:exit": ("cuDevicePrimaryCtxRetain ended the process",),
     "cuDevicePrimaryCtxRetain:46": ("error 46", "exclusive mode"),
-    "cuMemAlloc:2": ("cuMemAlloc returned error 2", "no memory free"),
+    "cuMemAlloc:2": ("cuMemAlloc returned error 2", "no free memory"),
     "cuModuleLoadData:209": ("error 209", "-gencode"),
     "cuModuleLoadData:221": ("error 221", "libnvidia-ptxjitcompiler"),
     "cuModuleLoadData:222": ("error 222", "Upgrade the driver"),
@@ -93,7 +93,7 @@ def test_gpus_that_hang_leave_the_others_their_turn_and_no_process(root):
     [
         ("802", ("error 802", "nvidia-fabricmanager")),
         ("crash", ("cuInit crashed: SIGSEGV",)),
-        ("exitcrash", ("does not end cleanly", "SIGSEGV")),
+        ("exitcrash", ("does not exit cleanly", "SIGSEGV")),
     ],
 )
 def test_a_driver_that_does_not_start(root, fault, words):

@@ -123,7 +123,7 @@ def test_the_unversioned_link_is_tried_first(root):
     good = rdma.rdma_core(root)
     root.link(f"{LIB}/libibverbs.so", "libz.so.1")
     root.judge(INFINIBAND).only(
-        "fail", "verbs-library", "libibverbs", TCP, "libz.so", "is no libibverbs"
+        "fail", "verbs-library", "libibverbs", TCP, "libz.so", "is not libibverbs"
     )
     root.link(f"{LIB}/libibverbs.so", rdma.verbs(root, "32.1", "/opt/old"))
     root.judge(INFINIBAND).only(

@@ -53,7 +53,7 @@ def test_it_only_warns_where_no_entry_point_stops(root, bound, tier):
     rocm.runtime(root)
     rocm.amd_smi(root, older(bound))
     rocm.torch(root, cuda_source=GOES_WITHOUT)
-    root.judge(tier=tier).only("warn", "amdsmi-binding", "amdsmi", "goes on without amdsmi")
+    root.judge(tier=tier).only("warn", "amdsmi-binding", "amdsmi", "continues without amdsmi")
     root.judge(DECLARED, tier).only("fail", "amdsmi-binding", "amdsmi", "import amdsmi")
 
 

@@ -197,7 +197,7 @@ def test_the_override_changes_the_target(root):
     root.judge(on("RX 6700")).only("fail", "gfx-target", "torch", "gfx1031")
     root.env[OVERRIDE] = "10.3.0"
     root.judge(on("RX 6700")).is_clean()
-    root.judge(on("MI300X")).only("fail", "gfx-target", OVERRIDE, "another generation")
+    root.judge(on("MI300X")).only("fail", "gfx-target", OVERRIDE, "different generation")
     root.env[OVERRIDE] = "9.0.10"
     root.judge(on("MI300X")).only("warn", "gfx-target", OVERRIDE, "gfx90a")
     root.env[OVERRIDE] = "10.3.2"
@@ -206,7 +206,7 @@ def test_the_override_changes_the_target(root):
     )
     root.env[OVERRIDE] = "gfx1030"
     for matrix in ("", on("RX 6800")):
-        root.judge(matrix).only("fail", "gfx-target", OVERRIDE, "refuses")
+        root.judge(matrix).only("fail", "gfx-target", OVERRIDE, "rejects")
 
 
 def test_an_override_for_one_node_is_known_only_on_the_node(root):

@@ -84,11 +84,11 @@ def test_what_is_not_known_is_passed_over_and_named(odd, reason):
     ("broken", "reason"),
     [
         (b"something else entirely", "no fat binary at byte 88"),
-        (container(entry("sm_90"))[:-1], "cut short"),
-        (container(entry("sm_90")[:-1]), "cut short"),
+        (container(entry("sm_90"))[:-1], "truncated"),
+        (container(entry("sm_90")[:-1]), "truncated"),
         (container(patched(entry("sm_90"), 4, bytes(12))), "damaged"),
-        (container(group(entry("sm_90"), count=2**32 - 1)), "cut short"),
-        (container(group(entry("sm_90"), entry("sm_100"), count=1)), "not known"),
+        (container(group(entry("sm_90"), count=2**32 - 1)), "truncated"),
+        (container(group(entry("sm_90"), entry("sm_100"), count=1)), "unknown layout"),
     ],
 )
 def test_a_damaged_fatbin_keeps_what_came_before(broken, reason):
@@ -170,14 +170,14 @@ def test_a_bundle_is_not_read_whole(method):
     ("broken", "reason"),
     [
         (b"something else entirely", "no offload bundle at byte 4096"),
-        (plain_bundle("gfx942")[:60], "cut short"),
+        (plain_bundle("gfx942")[:60], "truncated"),
         (patched(compress(plain_bundle("gfx942")), 4, b"\4"), "version 4"),
         (patched(compress(plain_bundle("gfx942")), 6, b"\2"), "method 2"),
-        (patched(compress(plain_bundle("gfx942")), 8, bytes(4)), "cut short"),
-        (compress(plain_bundle("gfx942"))[:-1], "cut short"),
+        (patched(compress(plain_bundle("gfx942")), 8, bytes(4)), "truncated"),
+        (compress(plain_bundle("gfx942"))[:-1], "truncated"),
         (compress(b"something else entirely"), "in a compressed bundle"),
         (patched(compress(plain_bundle("gfx942"), 2, "zlib"), 24, b"??"), "damaged"),
-        (compress(plain_bundle("gfx942"), 1, "zlib")[:-40], "cut short"),
+        (compress(plain_bundle("gfx942"), 1, "zlib")[:-40], "truncated"),
     ],
 )
 def test_a_damaged_bundle_keeps_what_came_before(broken, reason):

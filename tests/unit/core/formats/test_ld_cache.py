@@ -14,8 +14,8 @@ from tests.support.ld_cache import search_in
     [
         (b"", "not a cache"),
         (b"/usr/lib\n", "not a cache"),
-        (b"ld.so-1.7.0", "cut"),
-        (b"glibc-ld.so.cache1.1", "cut"),
+        (b"ld.so-1.7.0", "truncated"),
+        (b"glibc-ld.so.cache1.1", "truncated"),
     ],
 )
 def test_the_search_says_why_it_has_no_cache(tmp_path: Path, data: bytes, reason: str) -> None:
