@@ -24,13 +24,13 @@ def install(session: nox.Session, extra: str = "") -> None:
 
 @nox.session(reuse_venv=True)
 def validate(session: nox.Session) -> None:
-    """Judge an image, a container or a root folder; with no target, this machine."""
+    """Check an image, a container or a root directory; with no target, this machine."""
     judge(session, "validate")
 
 
 @nox.session(reuse_venv=True)
 def push(session: nox.Session) -> None:
-    """Judge an image, and push it only if it passes."""
+    """Check an image, and push it only if it passes."""
     judge(session, "push")
 
 
@@ -53,7 +53,7 @@ def judge(session: nox.Session, verb: str) -> None:
 
 @nox.session(reuse_venv=True)
 def demo(session: nox.Session) -> None:
-    """Build a small broken image and its repair, and show both verdicts. Needs Docker and gcc."""
+    """Build a small broken image and a fixed one, and show both verdicts. Needs Docker and gcc."""
     install(session)
     session.run("python", "-m", "tests.support.demo")
 
@@ -98,14 +98,14 @@ def gpu(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def bench(session: nox.Session) -> None:
-    """Speed and memory on a real torch root, beside other tools. `-- --help` lists the rows."""
+    """Speed and memory on a real torch root, against other tools. `-- --help` lists the rows."""
     install(session, "[test]")
     session.run("python", "-m", "benchmarks.speed", *session.posargs)
 
 
 @nox.session(reuse_venv=True)
 def corpus(session: nox.Session) -> None:
-    """Real stacks, healthy and broken, judged by the real loader. `-- --help` lists them."""
+    """Real stacks, healthy and broken, checked by the real loader. `-- --help` lists them."""
     install(session, "[test,corpus]")
     session.run("python", "-m", "benchmarks.corpus", *session.posargs)
 
@@ -126,7 +126,7 @@ def generate(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """ruff on everything, and strict mypy and the layers of imports on the source."""
+    """ruff on everything, and strict mypy and the import layering on the source."""
     install(session, "[lint]")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")

@@ -28,7 +28,7 @@ def build_bundle(matrix: Matrix) -> bytes:
     }
     if "pynvml.py" not in files:
         raise UsageError(
-            "A bundle carries pynvml, which is not installed here. Install nvidia-ml-py."
+            "A bundle includes pynvml, which is not installed here. Install nvidia-ml-py."
         )
 
     return _make_executable_zip(files)

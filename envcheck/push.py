@@ -158,11 +158,11 @@ def _choose_tag(reference: str, tags: list[str]) -> str:
 
     if longer_tags:
         raise UsageError(
-            f"{reference} may mean {' or '.join(longer_tags)}. "
-            "Write the whole name, or add --to NAME:TAG."
+            f"{reference} may mean {' or '.join(longer_tags)}. Write the full name, "
+            "or add --to NAME:TAG."
         )
     raise UsageError(
-        f"{reference} is an id or a digest, which says nothing of where it goes. Add --to NAME:TAG."
+        f"{reference} is an id or a digest, so it does not say where to push. Add --to NAME:TAG."
     )
 
 
@@ -233,7 +233,7 @@ def _push_by_name(engine: Engine, image: PinnedImage) -> str:
         return result.reference
 
     if result.reference:
-        what_happened = f"{result.reference} went out unchecked"
+        what_happened = f"{result.reference} was pushed unchecked"
         fix = "Delete the unchecked digest from the registry."
     else:
         what_happened = "the push was stopped"
@@ -241,9 +241,9 @@ def _push_by_name(engine: Engine, image: PinnedImage) -> str:
 
     tag_state = _repair_registry_tag(engine, image)
     raise TargetError(
-        f"Something moved {image.destination} as the push began, and {what_happened}. "
+        f"Something retagged {image.destination} as the push began, and {what_happened}. "
         f"The registry's tag {tag_state}.\n"
-        f"{fix} Give each job on this engine a tag of its own, or add --skopeo."
+        f"{fix} Give each job on this engine its own tag, or add --skopeo."
     )
 
 
@@ -347,7 +347,7 @@ def _parse_pushed_digest(output: str, image: PinnedImage) -> str:
     digests: list[str] = re.findall(rf"digest: ({_DIGEST})", output)
     if not digests:
         raise TargetError(
-            f"`docker push` named no digest. Check what {image.destination} is in the registry."
+            f"`docker push` printed no digest. Check what {image.destination} is in the registry."
         )
     return digests[-1]
 
@@ -375,8 +375,8 @@ def _call_engine(engine: Engine, verb: str, words: list[str]) -> None:
 def _explain_failure(engine: Engine, verb: str, status: int, errors: str) -> TargetError:
     if "--platform" in errors:
         cause = (
-            "this Docker cannot send one platform alone, "
-            "and the image has others, which were not judged"
+            "this Docker cannot push a single platform, and the image has others, "
+            "which were not checked"
         )
         fix = "Use Docker 28 or later, or build the image for one platform."
     else:

@@ -95,5 +95,5 @@ def require_written() -> None:
     if stdout.failure is not None:
         raise UsageError(
             f"Standard output cannot be written: {stdout.failure.strerror}. "
-            "Send it to a disk with room."
+            "Send it to a disk with free space."
         )

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", metavar="A", help="the target that works, or its saved facts")
     parser.add_argument("after", metavar="B", help="the one to compare with it")
     add_target_options(parser)
-    add_output_options(parser, verbose_help="cut no list, and show each finding's evidence")
+    add_output_options(parser, verbose_help="show lists in full, and show each finding's evidence")
     add_verdict_options(parser)
 
 

@@ -36,7 +36,7 @@ EXAMPLES = (
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", nargs="?", default="node", metavar="TARGET", help=TARGET_HELP)
     add_target_options(parser)
-    add_output_options(parser, verbose_help="ask for every component, the minor ones too")
+    add_output_options(parser, verbose_help="require every component, including the minor ones")
     add_verdict_options(parser)
 
 
@@ -79,7 +79,7 @@ def _show_failure(report: Report, name: str) -> None:
     terminal.show_report(make_console(sys.stderr), report, quiet=True)
     print(
         f"envcheck: {printable(name)} itself fails, as shown above, so it fails this matrix too. "
-        "Mend it, and run `envcheck init` again.",
+        "Fix it, then run `envcheck init` again.",
         file=sys.stderr,
     )
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Each is a module of `envcheck.cli`.
 COMMANDS = {
     "validate": "judge targets",
-    "push": "judge an image, and push it only if it passes",
+    "push": "check an image, and push it only if it passes",
     "inspect": "show what is there, which copy loads, and why",
     "init": "print a matrix that this working target passes",
     "diff": "show what changed between two targets",
@@ -122,7 +122,8 @@ def _execute_command(words: list[str], outputs: OutputSet, redactor: Redactor) -
     arguments = parse_arguments(own_words)
     if pytest_words and "pytest" not in arguments:
         raise UsageError(
-            f"`{words[0]}` takes no arguments after --. Those of `validate` go to pytest."
+            f"`{words[0]}` takes no arguments after --. "
+            "Only `validate` and `push` do, and pass them to pytest."
         )
 
     outputs.check()
@@ -145,7 +146,7 @@ def _report_error(error: Exception, redactor: Redactor) -> int:
         message = str(error)
         status = error.exit_status
     elif isinstance(error, OSError):
-        message = f"{error}. Is there room in TMPDIR, and may it be written?"
+        message = f"{error}. Check that TMPDIR is writable and has free space."
     else:
         message = (
             f"unexpected {type(error).__name__}: {error}. "

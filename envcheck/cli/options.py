@@ -33,7 +33,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="a variable as the job would have it",
+        help="an environment variable that the job will have",
     )
     parser.add_argument("--python", metavar="PATH", help="the job's Python, in the target")
 

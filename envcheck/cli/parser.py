@@ -31,7 +31,7 @@ class _StoreOnce(argparse.Action):
         option: str | None = None,
     ) -> None:
         if self._was_given and getattr(namespace, self.dest) != values:
-            raise argparse.ArgumentError(self, "it is given twice, and takes one value")
+            raise argparse.ArgumentError(self, "given twice, but takes only one value")
 
         self._was_given = True
         setattr(namespace, self.dest, values)

@@ -34,10 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--digest-file",
         action="append",
         metavar="FILE",
-        help="write NAME@DIGEST there, once pushed",
+        help="write NAME@DIGEST to this file after the push",
     )
     parser.add_argument(
-        "--skopeo", action="store_true", help="push by id with skopeo, where Docker goes by name"
+        "--skopeo", action="store_true", help="push by image id with skopeo (Docker pushes by name)"
     )
 
     validate.add_options(parser)

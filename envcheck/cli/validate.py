@@ -52,7 +52,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument("--junit", action="append", metavar="FILE", help="write JUnit XML")
     parser.add_argument(
-        "--html", action="append", metavar="FILE", help="write one page that needs no network"
+        "--html", action="append", metavar="FILE", help="write a self-contained HTML page"
     )
     parser.add_argument(
         "--markdown", action="append", metavar="FILE", help="write a summary for a pull request"
@@ -154,4 +154,4 @@ def _show_verdict(report: Report, tests: TestRun, arguments: argparse.Namespace)
     terminal.show_report(console, report, arguments.verbose, arguments.quiet)
 
     if not tests.passed and not report.exit_status:
-        print("FAIL  envcheck's own checks passed, and pytest's run did not.")
+        print("FAIL  envcheck's own checks passed, but the pytest run did not.")

@@ -69,7 +69,10 @@ def compare_component(pair: Pair, spec: ComponentSpec) -> Change | NotCompared |
         if before == after:
             return None
         if _may_be_same_versions(old, new, spec):
-            return NotCompared(spec.title, f"its version is known as {before} and as {after}")
+            return NotCompared(
+                spec.title,
+                f"its version is reported as {before} and as {after}, which may be the same",
+            )
 
     return _describe_change(pair, spec, old=old, new=new, has_moved=has_moved)
 

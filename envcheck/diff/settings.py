@@ -78,7 +78,7 @@ def _explain_doubt(pair: Pair, name: str) -> str:
         if not kept_variables({name: ""}, side.facts.variables):
             return f"not recorded in the facts of {side.name}"
         if side.facts.system.kind == "folder" and not are_both_directories:
-            return f"{side.name} is a root folder, which has no variables but those of --env"
+            return f"{side.name} is a root directory, which has only the variables given with --env"
 
     return ""
 

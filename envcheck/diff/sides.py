@@ -81,7 +81,7 @@ def list_limits(pair: Pair) -> ComparisonResults:
     """Yield what cannot be compared because the two sides were not looked at in the same way."""
     if not pair.has_equal_tiers:
         tiers = ", and ".join(f"{side.name} at tier {side.facts.tier}" for side in pair)
-        yield NotCompared(f"anything beyond tier {pair.common_tier}", f"envcheck looked at {tiers}")
+        yield NotCompared(f"anything beyond tier {pair.common_tier}", f"envcheck inspected {tiers}")
 
     if pair.has_one_sided_search_paths:
         yield NotCompared(

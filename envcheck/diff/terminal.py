@@ -70,7 +70,7 @@ def _make_sections(difference: Difference, verbose: bool) -> Iterator[_Section]:
     yield from _make_verdict_sections(difference.new, difference.unmatched, verbose)
 
     yield _Section("Findings that are gone", _format_briefly(difference.gone, verbose))
-    yield _Section("Findings of both", _format_briefly(difference.standing, verbose))
+    yield _Section("Findings in both", _format_briefly(difference.standing, verbose))
 
     rows = [[f"{item.subject}: {item.reason}"] for item in difference.not_compared]
     yield _Section("Not compared", rows)
@@ -124,7 +124,7 @@ def _format_change(change: Change, width: int, verbose: bool) -> Row:
     after = _format_value(change.after, change.topic, verbose)
 
     if change.before == change.after:
-        values = f"{after}, from another place"
+        values = f"{after}, from a different location"
     else:
         values = f"{before} -> {after}"
 

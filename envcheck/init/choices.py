@@ -181,7 +181,7 @@ def _describe_copies(
     if basis == "default":
         return f"{versions}; no entry point loads it"
     if basis == "installed":
-        return f"{versions}; on no search path"
+        return f"{versions}; not on the library search path"
     return f"{versions}; {describe_loaders(facts, first)} it"
 
 
@@ -221,5 +221,5 @@ def _propose_gpu_aware_mpi(case: Case) -> Iterator[MatrixLine]:
 
     if supports and all(support and support.built and support.enabled for support in supports):
         yield MatrixLine(
-            "mpi", "gpu_aware", value=True, comment="an MPI that takes no GPU buffers fails"
+            "mpi", "gpu_aware", value=True, comment="an MPI that does not accept GPU buffers fails"
         )

@@ -21,7 +21,7 @@ class MatrixLine(NamedTuple):
 
     def comment_out(self, cause: Finding) -> "MatrixLine":
         """Return this line as an inactive one, whose comment names the finding that it caused."""
-        comment = f"left out, as it gives {cause.outcome.value} {cause.rule} {cause.subject}"
+        comment = f"left out, because it causes {cause.outcome.value} {cause.rule} {cause.subject}"
         return self._replace(comment=comment, active=False)
 
 

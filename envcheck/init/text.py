@@ -21,7 +21,7 @@ _MAX_ALIGNED_WIDTH = 32  # a longer assignment does not push the other lines' co
 # The tables in the order in which they are written, each with the comment on its heading
 _TABLE_COMMENTS = {
     "require": (
-        'the copy that loads counts; "2.21" takes any 2.21.x, and ">=2.21,<3" later ones too'
+        'the copy that loads is checked; "2.21" matches any 2.21.x, and ">=2.21,<3" later ones too'
     ),
     "allow": "versions alone: under [require], these would ask for more than the target has",
     "packages": "those with GPU extensions",
@@ -72,8 +72,8 @@ def _make_header(draft: Draft, name: str, options: Options) -> Iterator[str]:
 
     if draft.report.verdict != "pass":
         yield (
-            "THAT TARGET FAILS, so a version below may be the fault. "
-            "Mend it, and run `envcheck init` again."
+            "THAT TARGET FAILS, so a version below may be the cause. "
+            "Fix it, then run `envcheck init` again."
         )
 
 

@@ -87,7 +87,7 @@ def _find_matrix(reference: str, directory: Path, error_prefix: str) -> Path:
     path = directory / os.path.expanduser(reference)
     if os.path.isdir(path):
         advice = _suggest_file_inside(reference, path)
-        raise UsageError(f'{error_prefix}: "{reference}" is a folder; {advice}')
+        raise UsageError(f'{error_prefix}: "{reference}" is a directory; {advice}')
 
     try:
         path.stat()

@@ -120,7 +120,8 @@ def _resolve_gpu(host: Host, known: Sequence[Gpu]) -> Host:
     if host.driver and gpu.stack != stack_of_driver:
         example = "550.54.15" if gpu.stack == "cuda" else "6.4"
         raise location.error(
-            f'driver "{host.driver}" is not one for {gpu.model}; write it as {example}'
+            f'driver "{host.driver}" is not a valid driver version for {gpu.model}; '
+            f"write it as {example}"
         )
 
     return replace(host, gpu=gpu)
@@ -165,7 +166,7 @@ def _check_names_one_gpu(name: str, gpu: Gpu, known: Sequence[Gpu], location: Ke
         )
 
     raise location.error(
-        f'"{name}" holds more than a GPU, and "{rest}" is not understood. '
-        f'Write the model alone, "{gpu.model}", and give a driver or a runtime its own key, '
+        f'"{name}" contains more than a GPU model, and "{rest}" is not understood. Write the '
+        f'model alone, "{gpu.model}", and give a driver or a runtime its own key, '
         "as in gpu=A100,driver=550.54.15"
     )

@@ -58,7 +58,9 @@ def _read_when(value: object, location: KeyLocation) -> When:
     conditional_keys = [name for name, key in KEYS.items() if key.add]
     table = location.read_fields(value, ("if", "reason", *conditional_keys))
     if "if" not in table:
-        raise location.at("if").error('missing; state the condition, such as if = { cuda = "12" }')
+        raise location.at("if").error(
+            'missing; specify the condition, such as if = { cuda = "12" }'
+        )
 
     condition = values.read_combination(table.pop("if"), location.at("if"))
     reason = simple_values.read_sentence(table.pop("reason", ""), location.at("reason"))

@@ -43,7 +43,7 @@ class KeyLocation:
         return self.error(f'unknown {kind} "{word}"; {suggest_spelling(word, known)}')
 
     def misplaced_key_error(self, key: str) -> UsageError:
-        return self.error(f'"{key}" cannot stand here; move it above the first [table]')
+        return self.error(f'"{key}" is not allowed here; move it above the first [table]')
 
     def read_string(self, value: object) -> str:
         if isinstance(value, str):

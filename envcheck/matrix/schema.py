@@ -25,7 +25,7 @@ JSON_SCHEMA_DRAFT = "http://json-schema.org/draft-07/schema#"
 # One clause of a range: *, 12.4, >=12.4 or 12.x
 _CLAUSE = r"(\*|(==|!=|~=|<=|>=|<|>|=)? *[vV]?[0-9]+(\.[0-9]+)*(\.[xX*])*)"
 _RANGE = rf"^ *(=== *[^ ,]+|{_CLAUSE}([ ,]+{_CLAUSE})*) *$"
-_ABSENT = {"const": False, "description": "It must not be there."}
+_ABSENT = {"const": False, "description": "It must be absent."}
 
 
 def matrix_schema(rules: Collection[str]) -> Schema:
@@ -123,7 +123,7 @@ def _describe_requirements() -> dict[str, Schema]:
         "imports": _list("Python modules that must import.", python_module),
         "commands": _list("Programs that must load.", program),
         "require": _with_description(
-            "The versions of components. The copy that loads is judged.", _ref("components")
+            "The versions of components. The copy that loads is checked.", _ref("components")
         ),
         "packages": _mapping("The versions of Python distributions.", _ref("range")),
         "allow": _list("Combinations of components, of which one must match.", combination),
@@ -143,15 +143,17 @@ def _describe_environment_modules() -> dict[str, Schema]:
 def _describe_env() -> Schema:
     value = _string('Its value, in which $NAME is another variable, or "*" for any.')
 
-    element = _string("An element between its colons. It may be a glob.", pattern="^[^:]+$")
+    element = _string(
+        "One element of the colon-separated list. It may be a glob.", pattern="^[^:]+$"
+    )
     contains = {
         "description": "Elements that the path must have.",
         "anyOf": [element, _list("All of them.", element)],
     }
-    path = _table("A list with colons.", {"contains": contains}, required=["contains"])
+    path = _table("A colon-separated list.", {"contains": contains}, required=["contains"])
 
     setting = {"anyOf": [value, _ABSENT, path]}
-    return _mapping("Variables that the job must have, or must not.", setting)
+    return _mapping("Environment variables that the job must or must not have.", setting)
 
 
 def _describe_hosts() -> Schema:
@@ -177,7 +179,7 @@ def _describe_vendor() -> Schema:
         "driver": _version("The first driver that came with it."),
         "ptx": _version("Its PTX ISA."),
         "floor": _version("The lowest driver on which it runs."),
-        "lowest_gpu": _string("The lowest sm_NN that its math libraries serve."),
+        "lowest_gpu": _string("The lowest sm_NN that its math libraries support."),
     }
     release = _table("A release.", release_properties, required=list(release_properties))
 
@@ -192,7 +194,7 @@ def _describe_job() -> Schema:
     address = _string("A host name or an IPv4 address.", pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
     properties = {
         "together": _flag("Whether the targets of a run are the members of one job."),
-        "ssh_port": _integer("Of the members' sshd.", maximum=MAX_PORT),
+        "ssh_port": _integer("The port of the members' sshd.", maximum=MAX_PORT),
         "addresses": _mapping("Where the launcher reaches each member, by its name.", address),
     }
     return _table("A job across several targets.", properties)
@@ -202,7 +204,7 @@ def _describe_checks() -> Schema:
     properties = {
         "name": _string("The subject of its finding.", minLength=1),
         "run": _string_or_list("The command, as a line or as words. No shell runs it."),
-        "tier": _choice("The tier from which it runs.", ("exec", "gpu")),
+        "tier": _choice("The lowest tier at which it runs.", ("exec", "gpu")),
         "timeout": {
             "type": "number",
             "exclusiveMinimum": 0,
@@ -212,7 +214,8 @@ def _describe_checks() -> Schema:
         "find": _string_or_list("Patterns that its output must match."),
         "forbid": _string_or_list("Patterns that its output must not match."),
         "distinct": _string(
-            "A pattern with one group, whose matches must be two or more, and all differ."
+            "A pattern with one group, which must match at least twice, "
+            "with a different value each time."
         ),
         "figures": _mapping(
             "Figures to read from its output, by name.", _string("A pattern with one group.")
@@ -226,22 +229,22 @@ def _describe_references() -> Schema:
     properties = {
         "figure": _string("One of envcheck's figures, or of a check's.", examples=list(FIGURES)),
         "value": {"type": "number", "description": "What it should be."},
-        "tolerance": _percentage("How far it may lie on either side"),
-        "below": _percentage("How far it may lie below"),
-        "above": _percentage("How far it may lie above"),
+        "tolerance": _percentage("How far it may deviate in either direction"),
+        "below": _percentage("How far it may be below the value"),
+        "above": _percentage("How far it may be above the value"),
         "host": _string("The host to which this applies; without it, every other one."),
     }
     reference = _table("A value.", properties, required=["figure", "value"])
     reference |= _require_any_of(("tolerance", "below", "above"))
-    return _list("Values that measured figures are held to.", reference)
+    return _list("Values that measured figures are checked against.", reference)
 
 
 def _describe_when(keys: dict[str, Schema]) -> Schema:
     """Return the schema of `[[when]]`, given those of the other top-level keys."""
     conditional = {name: keys[name] for name, key in KEYS.items() if key.add and name in keys}
     properties = {
-        "if": _combination("Components that must all be as stated."),
-        "reason": _string("Repeated by its findings."),
+        "if": _combination("Components that must all be as specified."),
+        "reason": _string("The reason, which is quoted in its findings."),
         **conditional,
     }
     when = _table("A condition.", properties, required=["if"]) | _require_any_of(conditional)
@@ -255,7 +258,7 @@ def _describe_waivers(rules: Collection[str]) -> Schema:
             "The finding's subject, exact or a glob; without it, every subject.", minLength=1
         ),
         "reason": _string("Why this is acceptable.", minLength=1),
-        "until": _string("The last day on which it holds.", format="date"),
+        "until": _string("The last day on which it applies.", format="date"),
     }
     waiver = _table("A waiver.", properties, required=["rule", "reason"])
     return _list("Findings that are accepted.", waiver)

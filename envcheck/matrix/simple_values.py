@@ -35,7 +35,7 @@ def read_sentence(value: object, location: KeyLocation) -> str:
 
 def read_count(value: object, location: KeyLocation) -> int:
     if not _COUNT.fullmatch(str(value).strip()):
-        raise location.error("expected a whole number from 1, such as 8")
+        raise location.error("expected a whole number of 1 or more, such as 8")
     return int(str(value))
 
 
@@ -127,7 +127,9 @@ def _is_python_module_name(name: str) -> bool:
 def _read_variable_name(key: str, location: KeyLocation) -> str:
     name = key.strip()
     if not _VARIABLE_NAME.fullmatch(name):
-        raise location.error('not the name of a variable; write it bare: NCCL_DEBUG = "WARN"')
+        raise location.error(
+            'not the name of a variable; write the name alone: NCCL_DEBUG = "WARN"'
+        )
     return name
 
 
@@ -137,7 +139,7 @@ def _read_setting(value: object, location: KeyLocation) -> Setting:
         return _read_contains(table.get("contains", []), location.at("contains"))
 
     if value is True:
-        raise location.error('write "*" for "set to anything", or "true" for that very value')
+        raise location.error('write "*" for "set to anything", or "true" for that literal value')
     if value is False:
         return None
     return location.read_string(value)

@@ -65,7 +65,7 @@ def read_component_name(value: object, location: KeyLocation) -> str:
 
 
 def _read_component_key(key: str, location: KeyLocation) -> str:
-    """Return a component's name, a module's with its prefix, or for a table of modules `MODULE_PREFIX`."""
+    """Return a component's name, a prefixed module name, or `MODULE_PREFIX` for a module table."""
     if key.strip().lower() in ("module", "modules"):
         return MODULE_PREFIX
     if key.startswith(MODULE_PREFIX):

@@ -60,5 +60,5 @@ def _read_day(value: object, location: KeyLocation) -> date:
         return datetime.strptime(str(value).strip(), "%Y-%m-%d").date()
     except ValueError:
         raise location.error(
-            f'"{value}" is not a day; write year-month-day, such as 2027-03-01'
+            f'"{value}" is not a date; write year-month-day, such as 2027-03-01'
         ) from None

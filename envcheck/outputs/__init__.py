@@ -178,5 +178,5 @@ def _explaining_failure(output: Output) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        fix = "Name a file in a writable directory that has room."
+        fix = "Name a file in a writable directory that has free space."
         raise UsageError(f"{output.path} cannot be written: {error.strerror}. {fix}") from None

@@ -57,9 +57,9 @@ def write(path: Path, data: bytes) -> None:
 
 def _check_device(path: Path) -> None:
     if path.is_block_device():
-        raise OSError(errno.EACCES, "it is a disk")
+        raise OSError(errno.EACCES, "it is a block device")
     if path.is_socket() or not os.access(path, os.W_OK):
-        raise OSError(errno.EACCES, "it may not be opened")
+        raise OSError(errno.EACCES, "it cannot be opened for writing")
 
 
 def _check_file(path: Path) -> None:

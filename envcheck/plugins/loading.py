@@ -57,9 +57,9 @@ def _load_once() -> Plugins | UsageError:
             entry_points(group=_ENTRY_POINT_GROUP), key=lambda entry: (entry.name, entry.value)
         )
     except Exception as error:
-        log.debug("Could not look for plugins", exc_info=error)
+        log.debug("Could not search for plugins", exc_info=error)
         fix = "Reinstall the package whose entry_points.txt is damaged."
-        return UsageError(f"Plugins could not be looked for: {error}. {fix}")
+        return UsageError(f"Could not search for plugins: {error}. {fix}")
 
     loader = _Loader()
     for entry in entries:

@@ -146,7 +146,8 @@ class ChecksPlugin:
                 if not is_satisfied(facts, name, wanted):
                     wanted_text = wanted.text if wanted else "absent"
                     pytest.skip(
-                        f"needs {name} {wanted_text}, and {printable(describe_component(facts, name))}"
+                        f"needs {name} {wanted_text}, "
+                        f"and {printable(describe_component(facts, name))}"
                     )
 
     def _reopen_target(self, name: str) -> Target:
@@ -159,7 +160,7 @@ class ChecksPlugin:
         if inspected.group:
             node = self._open_cluster(inspected.group).get(name)
             if node is None:
-                pytest.fail(f"{name} is no longer there", pytrace=False)
+                pytest.fail(f"{name} no longer exists", pytrace=False)
             return node
 
         # An engine's image is opened by its id, since its tag may have moved.

@@ -127,7 +127,7 @@ class _ResultRecorder:
 
         if not self._checks.only_findings and not self._has_run_user_test:
             problem = (
-                "Tests were named after --, and none of them ran. Check their paths, and -k or -m."
+                "Tests were named after --, but none of them ran. Check their paths, and -k or -m."
             )
             return TestRun(Ending.BROKEN, problem=problem, junit=junit)
 

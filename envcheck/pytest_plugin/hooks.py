@@ -46,13 +46,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="a machine it must work on",
     )
 
-    group.addoption("--envcheck-tier", choices=TIERS, help="how deep to look")
+    group.addoption("--envcheck-tier", choices=TIERS, help="how deeply to inspect")
     group.addoption(
         "--envcheck-env",
         metavar="KEY=VALUE",
         action="append",
         default=[],
-        help="a variable of the job",
+        help="an environment variable of the job",
     )
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")
 
@@ -62,7 +62,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="OPTION",
         action="append",
         default=[],
-        help="for the engine",
+        help="an option for the engine",
     )
     group.addoption(
         "--envcheck-platform",

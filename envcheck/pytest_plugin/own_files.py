@@ -32,7 +32,7 @@ def require_replaceable(config: pytest.Config) -> None:
             raise _make_refusal("--log-file", log, "a log")
 
     if options.debug and _is_foreign_file(Path(options.debug), _TRACE_START):
-        raise _make_refusal("--debug", options.debug, "a trace of pytest")
+        raise _make_refusal("--debug", options.debug, "a pytest debug log")
 
     if options.basetemp and _is_foreign_directory(Path(options.basetemp)):
         raise _make_refusal("--basetemp", options.basetemp, "a temporary directory of pytest")

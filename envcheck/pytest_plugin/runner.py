@@ -56,7 +56,7 @@ def run_pytest(
             }
             result = _send_request(request, redactor)
     except OSError as error:
-        problem = f"pytest could not be run: {error.strerror}. Is there room in TMPDIR?"
+        problem = f"pytest could not be run: {error.strerror}. Check that TMPDIR has free space."
         return TestRun(Ending.BROKEN, problem=problem, traceback=format_traceback(error))
 
     if result.ending is Ending.INTERRUPTED:

@@ -113,7 +113,7 @@ def _list_nvidia_rows(case: Case, columns: list[Column]) -> Iterator[Row]:
     if lowest_sm:
         yield Row(
             name="NVIDIA's libraries",
-            owner="by the vendor's table",
+            owner="according to the vendor's table",
             holds=f"{clause}: sm_{lowest_sm} and later",
             cells=[_make_vendor_cell(case, column.gpu, lowest_sm) for column in columns],
         )
@@ -136,7 +136,7 @@ def _make_vendor_cell(case: Case, gpu: Gpu, lowest_sm: int) -> Cell:
     first_release = FIRST_RELEASE.get(generation)
     toolkit = next((use for use in find_cuda_uses(case) if use.relied_on), None)
     if toolkit is not None and first_release and not is_at_least(toolkit.version, first_release):
-        note = f"CUDA {toolkit.version} is older than this GPU, and runs only as far as it has PTX"
+        note = f"CUDA {toolkit.version} is older than this GPU, so only code that has PTX runs"
         return Cell("unknown", f"({note})")
 
     return Cell("supported")

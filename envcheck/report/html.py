@@ -39,8 +39,8 @@ _COVERAGE_LEGEND = {
     "supported": ("■", "supported"),
     "ptx": ("◐", "through PTX, from the driver shown"),
     "depends": ("◇", "depends on xnack or sramecc"),
-    "unknown": ("?", "cannot be told"),
-    "unused": ("·", "not called there"),
+    "unknown": ("?", "cannot be determined"),
+    "unused": ("·", "not used on this GPU"),
     "none": ("✕", "no code"),
 }
 

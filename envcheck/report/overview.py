@@ -130,7 +130,7 @@ class Overview:
         if failures:
             sentences.append(self._describe_failures(failures))
         if not self.tests_passed:
-            sentences.append("The run of your own tests failed.")
+            sentences.append("Your own tests failed.")
         if not sentences:
             sentences.append("Nothing that was checked fails.")
 

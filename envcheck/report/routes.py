@@ -13,7 +13,7 @@ SEARCH_STEPS = {
     "ld_library_path": "LD_LIBRARY_PATH",
     "runpath": "RUNPATH",
     "cache": "ld.so.cache",
-    "default": "Default folders",
+    "default": "Default directories",
 }
 
 

@@ -56,12 +56,12 @@ def report_schema() -> Schema:
         "findings": {
             "type": "array",
             "items": _describe_finding(definitions),
-            "description": "What fails the run comes first.",
+            "description": "Findings that fail the run come first.",
         },
         "targets": {
             "type": "array",
             "items": _describe_target(definitions),
-            "description": "What was looked at.",
+            "description": "What was inspected.",
         },
     }
 
@@ -84,16 +84,19 @@ def _describe_target(definitions: Schema) -> Schema:
     verdicts = {"type": "object", "additionalProperties": {"enum": ["pass", "fail", "unknown"]}}
     properties = {
         "name": {"type": "string", "description": "As it was given, and as its findings name it."},
-        "id": {"type": ["string", "null"], "description": "Of the image or container."},
-        "tier": {"enum": [*TIERS, None], "description": "How deep it was looked at."},
-        "group": {"type": ["string", "null"], "description": "The cluster whose node it is."},
+        "id": {"type": ["string", "null"], "description": "The id of the image or container."},
+        "tier": {"enum": [*TIERS, None], "description": "How deeply it was inspected."},
+        "group": {
+            "type": ["string", "null"],
+            "description": "The cluster that this node belongs to.",
+        },
         "digest": {
             "type": ["string", "null"],
-            "description": "Of the manifest, as a registry knows it.",
+            "description": "The manifest digest, as a registry reports it.",
         },
         "origin": {
             "type": ["string", "null"],
-            "description": "Of saved facts: the target that they came from.",
+            "description": "For saved facts: the target that they came from.",
         },
         "error": {"type": ["string", "null"], "description": "Why there are no facts."},
         "hosts": {**verdicts, "description": "The verdict on each host."},

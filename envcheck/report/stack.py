@@ -67,7 +67,7 @@ def _explain_choice(facts: Facts, spec: ComponentSpec, copy: Installation, basis
     if spec.source != "library":
         return ""
     if basis == "installed":
-        return "on no search path"
+        return "not on the library search path"
     if basis == "default":
         return "no entry point loads it"
 

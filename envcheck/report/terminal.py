@@ -240,7 +240,7 @@ class _SectionPrinter:
         for finding in fold.findings:
             if finding.rule == HOST_NEEDS:
                 host_needs += finding.evidence
-        show_list(self._console, "Needs of a host", host_needs)
+        show_list(self._console, "Host requirements", host_needs)
 
     def _show_briefly(self, title: str, findings: list[SharedFinding]) -> None:
         """Print one line for each finding, without its evidence."""

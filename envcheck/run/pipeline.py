@@ -122,7 +122,8 @@ def blame_saved_facts(targets: Sequence[InspectedTarget]) -> Iterator[None]:
             raise
 
         cause = (
-            f"these facts cannot be judged, and may have been edited ({describe_exception(error)})."
+            "these facts cannot be checked, "
+            f"and may have been edited ({describe_exception(error)})."
         )
         raise TargetError(f"{saved_names}: {cause}") from None
 

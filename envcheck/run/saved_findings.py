@@ -116,7 +116,7 @@ def _compare_builds(runs: list[TargetRun]) -> Iterator[Finding]:
 def _report_never_run_together(runs: list[TargetRun]) -> Iterator[Finding]:
     message = (
         "The matrix says that the nodes are one job, "
-        "and these facts were saved without a run across them."
+        "but these facts were saved without a multi-node run."
     )
 
     for run in runs:

@@ -26,7 +26,8 @@ def check_engine_options(
     kinds = {classify_target(name) for name in names}
     if engine and not kinds & _USE_AN_ENGINE:
         raise UsageError(
-            "--engine cannot apply: no target is an engine's image or container. Leave it out."
+            "--engine cannot apply: no target is a Docker or Podman image or container. "
+            "Leave it out."
         )
 
     runs_apptainer = Kind.APPTAINER in kinds and find_runtime() is not None

@@ -23,7 +23,7 @@ class LocalNode(PrefixTarget):
     def __init__(self) -> None:
         if not sys.platform.startswith("linux"):
             raise TargetError(
-                f"this machine runs {sys.platform}, and envcheck checks Linux. Name an image."
+                f"this machine runs {sys.platform}, but envcheck checks only Linux. Name an image."
             )
 
         launch = Launch(

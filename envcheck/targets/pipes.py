@@ -64,7 +64,7 @@ def _drain_pipe(path: str) -> int:
                 is_json = is_json_start(chunk)
             if is_json and copy.tell() >= MAX_BYTES:
                 raise TargetError(
-                    f"it goes past the limit of {MAX_BYTES >> 30} GiB for saved facts. "
+                    f"it exceeds the limit of {MAX_BYTES >> 30} GiB for saved facts. "
                     "Save fewer nodes."
                 )
 
@@ -72,9 +72,7 @@ def _drain_pipe(path: str) -> int:
             copy.write(chunk)
 
         if copy.tell() == 0:
-            raise TargetError(
-                "nothing came through the pipe. Look at the command that writes to it."
-            )
+            raise TargetError("nothing came through the pipe. Check the command that writes to it.")
 
         copy.flush()
         return os.dup(copy.fileno())

@@ -33,13 +33,13 @@ def explain_other_platform(facts: Facts, wanted: str | None) -> str | None:
     if machine.isidentifier():
         actual = f"linux/{parse_architecture(machine)}"
     else:
-        actual = "a platform that is not known"
+        actual = "an unknown platform"
 
     if is_wanted_platform(actual, wanted):
         return None
     return (
-        f"--platform {wanted} cannot apply: it is {actual}, and has no other to choose. "
-        "Leave --platform out."
+        f"--platform {wanted} cannot apply: it is {actual}, "
+        "and has no other platform to choose from. Leave --platform out."
     )
 
 

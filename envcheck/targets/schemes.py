@@ -29,8 +29,8 @@ from envcheck.targets.slurm.target import SlurmCluster
 from envcheck.targets.ssh.target import open_ssh
 
 TARGET_FORMS = (
-    "an image, docker://IMAGE, container://NAME, a root folder, a `docker save` or OCI archive, "
-    "a SIF file, saved facts, ssh://HOST, slurm://PARTITION, or node"
+    "an image, docker://IMAGE, container://NAME, a root directory, a `docker save` or OCI "
+    "archive, a SIF file, saved facts, ssh://HOST, slurm://PARTITION, or node"
 )
 _TARGET_HINT = f"A target is {TARGET_FORMS}."
 # The name of an image or container. The brackets are for a registry's IPv6 address.

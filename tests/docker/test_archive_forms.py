@@ -113,9 +113,11 @@ def test_a_variable_from_the_command_line_is_not_blamed_on_the_image(image):
 
 def test_a_deeper_tier_does_not_pass(image):
     options = {"env": {"LD_LIBRARY_PATH": ""}}
-    judge(image.forms["docker"], tier=None, **options).has("skip", "tier", "exec", "only read")
+    judge(image.forms["docker"], tier=None, **options).has(
+        "skip", "tier", "exec", "can only be read"
+    )
     verdict = judge(image.forms["docker"], tier="exec", **options)
-    assert verdict.only("unknown", "tier", "exec", "only read").blocks()
+    assert verdict.only("unknown", "tier", "exec", "can only be read").blocks()
     with pytest.raises(TargetError, match="nothing can be run"):
         open_target(str(image.forms["docker"])).run(["true"])
 

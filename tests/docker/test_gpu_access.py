@@ -38,7 +38,9 @@ def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configu
     *verdict, message = judged(tmp_path)
     assert verdict == [0, "exec", "warn"]
     assert (
-        "docker refused to pass the GPUs on" if configured else "lacks the NVIDIA Container Toolkit"
+        "docker refused to pass the GPUs"
+        if configured
+        else "is missing the NVIDIA Container Toolkit"
     ) in message
     assert judged(tmp_path, "--tier", "gpu")[:3] == (1, "exec", "fail")
     assert judged(tmp_path, "--tier", "exec")[:3] == (0, "exec", "skip")

@@ -54,7 +54,7 @@ def test_an_unchecked_image_is_named_even_if_it_cannot_be_replaced(lab, monkeypa
     client.write_text(client.read_text().replace("sh\n", "sh\n" + too_late + fails, 1))
     assert lab.push() == 3
     image, digest = lab.arrived()
-    assert (image, f"{digest} went out unchecked" in capsys.readouterr().err) == (
+    assert (image, f"{digest} was pushed unchecked" in capsys.readouterr().err) == (
         id_of(lab.bad),
         True,
     )

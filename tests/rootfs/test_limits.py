@@ -131,7 +131,7 @@ def a_function_that_calls_itself(folder):
     return with_entrypoint(folder, "f() { f; }\nf")
 
 
-@past(3, "go round")
+@past(3, "form a loop")
 def links_in_a_layer(folder):
     return [write(folder / "a.tar", saved([tar({"a": Link("b"), "b": Link("a"), "a/file": ""})]))]
 
@@ -146,7 +146,7 @@ def saved_facts(folder):
     return [sparse(folder / "saved.json", b'{"schema": 1')]
 
 
-@past(3, "saved.json", "targets[0] goes past the limit of 64 MiB or 1,000,000 values")
+@past(3, "saved.json", "targets[0] exceeds the limit of 64 MiB or 1,000,000 values")
 def tiny_values_in_saved_facts(folder):
     (folder / "saved.json").write_text('{"schema": 1, "targets": [[' + "{}," * 14_000_000 + "{}]]}")
     return [folder / "saved.json"]

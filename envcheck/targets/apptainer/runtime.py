@@ -216,7 +216,8 @@ def _create_scratch_contents(directory: Path) -> None:
         (directory / "hosts").write_text(build_hosts_file())
     except OSError as error:
         raise TargetError(
-            f"{directory.parent} takes no temporary folder: {error.strerror}. Set TMPDIR."
+            f"cannot create a temporary directory in {directory.parent}: {error.strerror}. "
+            "Set TMPDIR."
         ) from None
 
 

@@ -174,7 +174,7 @@ def _check_root_file_system(root: _Descriptor) -> None:
         kind = "ext3" if root.file_system == _EXT3 else f"of type {root.file_system}"
         raise TargetError(
             f"the SIF file's root file system is {kind}, not squashfs. "
-            "Check what `apptainer build --sandbox` makes."
+            "Convert it with `apptainer build --sandbox`, and check that directory."
         )
 
 
@@ -188,8 +188,8 @@ def _check_bounds(blob: Blob, part: str, offset: int, size: int) -> None:
     end = offset + size
     if end > blob.size:
         raise TargetError(
-            f"the SIF file is cut off: its {part} ends at byte {end:,}, "
-            f"and it has {blob.size:,}. {_DAMAGE_FIX}"
+            f"the SIF file is truncated: its {part} ends at byte {end:,}, "
+            f"but the file size is {blob.size:,}. {_DAMAGE_FIX}"
         )
 
 

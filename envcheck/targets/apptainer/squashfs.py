@@ -161,7 +161,7 @@ def _copy_contents(stream: IO[bytes], file: IO[bytes], size: int, limits: Limits
     limits.disk.check_room_for(size)
     if size > shutil.disk_usage(directory).free:
         raise TargetError(
-            f"{space_needed}, which {directory} has no room for. Set TMPDIR to a larger disk."
+            f"{space_needed}, which does not fit in {directory}. Set TMPDIR to a larger disk."
         )
 
     try:
@@ -182,7 +182,8 @@ def _explain_failure(program: str, status: int, stderr: str) -> TargetError:
 
     if "unsupported by this version" in stderr:
         return TargetError(
-            f"{program} lacks its root file system's compression. Install Apptainer's, or Debian's."
+            f"{program} does not support the compression of its root file system. "
+            "Install Apptainer's or Debian's unsquashfs."
         )
 
     cause = find_error_line(stderr) or f"status {status}"

@@ -266,9 +266,9 @@ class SifFile(_ApptainerTarget):
     ) -> contextlib.AbstractContextManager[FileSystem]:
         if self._sif.has_overlay:
             raise TargetError(
-                "the SIF file has an overlay, which only a running container shows, "
-                "and the collector cannot run in it here. "
-                "Check it with Apptainer on its own kind of CPU, or without the overlay."
+                "the SIF file has an overlay, which only a running container shows, and the "
+                "collector cannot run in it here. Check it with Apptainer on the CPU architecture "
+                "that it is built for, or without the overlay."
             )
 
         progress(f"unpacking the files of {self.name}")
@@ -300,6 +300,6 @@ def _find_unsquashfs(runtime: Runtime | None) -> str:
         return program
 
     raise TargetError(
-        "reading a SIF file takes unsquashfs, which is missing. "
+        "reading a SIF file requires unsquashfs, which is missing. "
         "Install Apptainer, or squashfs-tools 4.5 or later."
     )

@@ -110,7 +110,7 @@ def validate_digest(digest: str) -> str:
     A digest must be checked before use, because it becomes a path and the name of an algorithm.
     """
     if not _DIGEST.fullmatch(digest):
-        raise TargetError(f"{digest[:150]!r} is no SHA-256 or SHA-512 digest")
+        raise TargetError(f"{digest[:150]!r} is not a SHA-256 or SHA-512 digest")
     return digest
 
 

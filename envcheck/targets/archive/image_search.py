@@ -188,7 +188,7 @@ class _ImageSearch:
         self._manifest_count += 1
         if self._manifest_count > MAX_MANIFESTS or depth > MAX_DEPTH:
             raise TargetError(
-                f"it goes past the limit of {MAX_MANIFESTS} manifests, nested {MAX_DEPTH} deep"
+                f"it exceeds the limit of {MAX_MANIFESTS} manifests, nested {MAX_DEPTH} deep"
             )
 
 

@@ -37,7 +37,7 @@ def find_image(
     if not images and missing:
         raise TargetError(f"{missing[0].path}: this manifest is missing from the archive")
     if not images:
-        raise TargetError("it holds no image, only an empty index or other artefacts")
+        raise TargetError("it contains no image, only an empty index or other artefacts")
 
     candidates = images
     if name is not None:
@@ -55,7 +55,7 @@ def find_image(
 def _select_by_name(images: list[StoredImage], name: str) -> list[StoredImage]:
     selected = [image for image in images if _has_name(image, name) or _has_id(image, name)]
     if not selected:
-        raise TargetError(f"it holds no image named {name}, only {_format_labels(images)}")
+        raise TargetError(f"it contains no image named {name}, only {_format_labels(images)}")
     return selected
 
 
@@ -145,13 +145,14 @@ def _no_such_platform_error(
 
     available = format_list(_list_platforms(images), _MAX_LISTED)
     return TargetError(
-        f"it holds no image for {wanted}{reason}, only for {available}. Choose one with --platform."
+        f"it contains no image for {wanted}{reason}, only for {available}. "
+        "Choose one with --platform."
     )
 
 
 def _several_images_error(images: list[StoredImage]) -> TargetError:
     return TargetError(
-        f"it holds several images: {_format_labels(images)}. Name one as PATH:{images[0].label}."
+        f"it contains several images: {_format_labels(images)}. Name one as PATH:{images[0].label}."
     )
 
 
@@ -167,7 +168,7 @@ def _format_labels(images: list[StoredImage]) -> str:
 
 def _describe_layers(image: StoredImage, config: Config) -> list[LayerDescription]:
     if config.os not in ("linux", ""):
-        raise TargetError(f"it is an image for {config.os}, and envcheck checks Linux.")
+        raise TargetError(f"it is an image for {config.os}, but envcheck checks only Linux.")
     if len(image.layer_files) > MAX_LAYERS:
         raise TargetError(f"the image has more than the limit of {MAX_LAYERS} layers")
 
@@ -175,7 +176,7 @@ def _describe_layers(image: StoredImage, config: Config) -> list[LayerDescriptio
     if len(diff_ids) != len(image.layer_files):
         raise TargetError(
             f"it is damaged: it lists {len(diff_ids)} layers, "
-            f"and its manifest {len(image.layer_files)}"
+            f"but its manifest lists {len(image.layer_files)}"
         )
 
     layers = []

@@ -160,5 +160,5 @@ def check_size(actual: int, expected: int | None) -> None:
     if expected is None or actual == expected:
         return
 
-    problem = "is cut off" if actual < expected else "is damaged"
-    raise TargetError(f"it {problem}: it has {actual:,} bytes, and should have {expected:,}")
+    problem = "is truncated" if actual < expected else "is damaged"
+    raise TargetError(f"it {problem}: it has {actual:,} bytes, but should have {expected:,}")

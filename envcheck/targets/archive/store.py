@@ -34,7 +34,7 @@ from envcheck.targets.archive.tar_census import Census, CensusTrigger
 from envcheck.targets.archive.tar_index import Entry, Index, TooLarge
 
 NOT_AN_IMAGE = (
-    "it is no image. envcheck reads `docker save` archives, OCI tars and layouts, "
+    "it is not an image. envcheck reads `docker save` archives, OCI tars and layouts, "
     "and tars of a root file system, each plain or compressed with gzip or zstd."
 )
 MAX_LAYERS = 512  # each has a temporary file; Docker's overlay driver stops at 128
@@ -271,7 +271,7 @@ def check_archive_format(path: str) -> None:
     """Raise TargetError if a file is plainly not an archive, or OSError if it cannot be read."""
     if not os.path.isfile(path):
         raise TargetError(
-            "it is no regular file, and an archive is read by offset. Save it to a file."
+            "it is not a regular file, and reading an archive requires seeking. Save it to a file."
         )
 
     with open(path, "rb") as file:

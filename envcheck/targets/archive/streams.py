@@ -64,7 +64,7 @@ def read_chunks(
         length = min(chunk_size, size - offset)
         chunk = reader.read(start + offset, length)
         if len(chunk) < length:
-            raise TargetError(f"it is cut off after {offset + len(chunk):,} of {size:,} bytes")
+            raise TargetError(f"it is truncated after {offset + len(chunk):,} of {size:,} bytes")
         yield chunk
 
 
@@ -92,7 +92,7 @@ class Digests:
 
         algorithm = expected.partition(":")[0]
         actual = digests.get(algorithm) or next(iter(digests.values()))
-        raise TargetError(f"{subject} digest is wrong: it is {actual}, and should be {expected}")
+        raise TargetError(f"{subject} digest is wrong: it is {actual}, but should be {expected}")
 
 
 class Stream:
@@ -141,7 +141,7 @@ def decompress(chunks: Iterable[bytes], compression: str, limits: Limits) -> Ite
     """Yield the decompressed chunks, within the limits. Raises TargetError."""
     if compression not in (GZIP, ZSTD):
         raise TargetError(
-            f"it is compressed with {compression}, and envcheck reads gzip and zstd. "
+            f"it is compressed with {compression}, but envcheck reads only gzip and zstd. "
             "Decompress it first."
         )
 
@@ -176,7 +176,7 @@ def _decompress_gzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
             pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
 
     if not inflater.eof:
-        raise TargetError("its gzip data is cut off")
+        raise TargetError("its gzip data is truncated")
 
 
 class _ChunkFile:

@@ -107,14 +107,15 @@ def read_entries(
                 headers.bytes_left = MAX_HEADER_BYTES
                 yield member.name, _convert_member(member)
     except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
-        raise TargetError(f"it is cut off or damaged {location}: {error}") from None
+        raise TargetError(f"it is truncated or damaged {location}: {error}") from None
 
     # tarfile takes a missing or broken header for the end of the archive.
     has_broken_header = any(headers.last_read)
     lacks_end_mark = end_mark and len(headers.last_read) < tarfile.BLOCKSIZE
     if has_broken_header or lacks_end_mark:
         raise TargetError(
-            f"it is cut off or damaged {location}: neither a header nor the end mark follows"
+            f"it is truncated or damaged {location}: neither a header nor the end-of-archive "
+            "marker follows"
         )
 
 

@@ -145,8 +145,9 @@ class Census:
         self._extended_size += size
         if self._extended_size > MAX_EXTENDED_HEADER_BYTES:
             raise TooLarge(
-                f"its pax headers and long names go past the limit of {MAX_EXTENDED_HEADER_BYTES >> 20} MiB. "
-                "Check the image in Docker or Podman, or as a root folder."
+                "its pax headers and long names exceed the limit of "
+                f"{MAX_EXTENDED_HEADER_BYTES >> 20} MiB. Check the image in Docker or Podman, "
+                "or as a root directory."
             )
 
 

@@ -38,7 +38,7 @@ def too_many_files_error() -> TooLarge:
     return TooLarge(
         f"the image has too many files: the limits are {MAX_LAYER_ENTRIES:,} entries in a layer, "
         f"{MAX_ENTRIES:,} in all, and {MAX_MEMORY >> 20} MiB for their names. "
-        "Check it in Docker or Podman, or as a root folder."
+        "Check it in Docker or Podman, or as a root directory."
     )
 
 
@@ -147,7 +147,7 @@ class Index:
         original = directory and directory.children.get(name)
         if not isinstance(original, bytes):
             raise TargetError(
-                f"it is damaged: {path} is a hard link to {link.target}, which is no file in it"
+                f"it is damaged: {path} is a hard link to {link.target}, which is not a file in it"
             )
 
         return _unpack(original)._replace(layer=self._layer)
@@ -184,7 +184,9 @@ class Index:
         """Return the directory at a path, creating it if need be. A tar need not list them."""
         directory = self._walk_to_directory(parts, create=True)
         if directory is None:
-            raise TargetError(f"it is damaged: the links on the way to /{'/'.join(parts)} go round")
+            raise TargetError(
+                f"it is damaged: the symlinks on the path to /{'/'.join(parts)} form a loop"
+            )
         return directory
 
     def _walk_to_directory(self, parts: list[str], create: bool) -> _Directory | None:

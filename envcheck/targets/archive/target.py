@@ -44,7 +44,7 @@ class Archive(BaseTarget):
     chooses_platform = True
     # As for an image with no Python, the facts come out at tier static and the report says why.
     default_tier = "exec"
-    _tier_limit = "an archive is only read; load it into Docker or Podman for more"
+    _tier_limit = "an archive can only be read; load it into Docker or Podman for a deeper tier"
 
     def __init__(
         self, name: str, path: str, image: str | None = None, platform: str | None = None
@@ -109,7 +109,7 @@ class Archive(BaseTarget):
             )
         if self._image_name:
             raise TargetError(
-                f"it is a root file system, and holds no image named {self._image_name}"
+                f"it is a root file system, and contains no image named {self._image_name}"
             )
 
         launch = Launch(kind="folder", env={"PATH": DOCKER_PATH}, as_job_user=False)

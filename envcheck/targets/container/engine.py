@@ -202,7 +202,7 @@ class Engine:
     def _explain_unreachable(self, cause: str) -> str:
         if "permission denied" in cause.lower():
             fix = (
-                "Run as a user who may use it (for Docker, a member of the group docker), "
+                "Run as a user who has access to it (for Docker, a member of the group docker), "
                 "or go rootless."
             )
         elif self.name == "docker":

@@ -139,7 +139,8 @@ def _has_nvidia_cdi_specification() -> bool:
 def _explain_missing_toolkit(engine: str) -> str:
     missing = "the NVIDIA Container Toolkit" if engine == "docker" else "a CDI specification"
     return (
-        f"this machine has an NVIDIA GPU, and lacks {missing} through which {engine} passes it on"
+        f"this machine has an NVIDIA GPU, but is missing {missing}, "
+        f"which {engine} needs to pass it to a container"
     )
 
 

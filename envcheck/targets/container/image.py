@@ -54,7 +54,7 @@ class _GpusRefused(Exception):
     """The engine would not start the container with GPUs."""
 
     def __init__(self, engine: Engine, failure: CollectorNotStarted) -> None:
-        super().__init__(f"{engine.name} refused to pass the GPUs on ({failure})")
+        super().__init__(f"{engine.name} refused to pass the GPUs to the container ({failure})")
 
 
 class Image(EngineTarget):
@@ -75,7 +75,7 @@ class Image(EngineTarget):
         record = find_or_pull_image(engine, reference, platform, progress)
         if record.get("Os", "linux") != "linux":
             raise TargetError(
-                f"{reference} is an image for {record['Os']}, and envcheck checks Linux."
+                f"{reference} is an image for {record['Os']}, but envcheck checks only Linux."
             )
 
         image_id = "sha256:" + record["Id"].split(":")[-1]  # Podman leaves the algorithm out

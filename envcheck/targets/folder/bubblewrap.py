@@ -57,8 +57,8 @@ class Bubblewrap:
         program = shutil.which("bwrap")
         if program is None:
             raise TargetError(
-                "running anything in a root folder takes bubblewrap, and bwrap is not on PATH. "
-                "Install bubblewrap, or use --tier static."
+                "running anything in a root directory requires bubblewrap, "
+                "and bwrap is not on PATH. Install bubblewrap, or use --tier static."
             )
 
         self._program = program
@@ -252,7 +252,8 @@ def _format_setenv_arguments(env: Mapping[str, str]) -> str:
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
             raise TargetError(
-                f"the variable {name!r} cannot be set: its name is invalid, or it holds a NUL byte."
+                f"the variable {name!r} cannot be set: its name is invalid, "
+                "or it contains a NUL byte."
             )
         arguments += f"--setenv\0{name}\0{value}\0"
 

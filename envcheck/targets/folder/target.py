@@ -124,6 +124,6 @@ def _check_is_root(path: str) -> None:
 
     markers = ", ".join(_ROOT_MARKERS)
     raise TargetError(
-        f"{path} is a folder, but no root file system: it has none of {markers}. "
+        f"{path} is a directory, but not a root file system: it has none of {markers}. "
         "For an image of this name, write docker://NAME."
     )

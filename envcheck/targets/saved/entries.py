@@ -107,7 +107,7 @@ def check_schema(data: dict[str, Any], newest: int, location: str) -> None:
 
     if schema > newest:
         raise RecordError(
-            f"{location} has schema {schema}, and this envcheck reads up to {newest}. "
+            f"{location} has schema {schema}, but this envcheck reads up to {newest}. "
             "Upgrade envcheck."
         )
 
@@ -129,7 +129,7 @@ def _check_values(facts: Facts, location: str) -> None:
         _check_tier(facts.asked.tier, f"{location}.asked.tier")
 
     if not all(math.isfinite(measurement.value) for measurement in facts.figures):
-        raise RecordError(f"{location}.figures has a value that is no number. {SAVE_AGAIN_FIX}")
+        raise RecordError(f"{location}.figures has a value that is not a number. {SAVE_AGAIN_FIX}")
 
 
 def _check_tier(tier: str | None, location: str) -> None:

@@ -64,7 +64,7 @@ class _Part:
         """Raise LimitExceeded if the part is too large, or would be with this much more."""
         if self.is_too_large(extra_length, extra_values):
             limit = f"{MAX_PART_LENGTH >> 20} MiB or {MAX_PART_VALUES:,} values"
-            raise LimitExceeded(f"{self.name} goes past the limit of {limit} for one target")
+            raise LimitExceeded(f"{self.name} exceeds the limit of {limit} for one target")
 
 
 def load(file: BinaryIO, long_lists: Mapping[str, LongList], members: dict[str, Any]) -> None:
@@ -93,7 +93,7 @@ def _check_file_limits(file: BinaryIO) -> None:
     while chunk := file.read(_CHUNK_SIZE):
         value_count += _count_values(chunk.decode("latin-1"))
         if value_count > MAX_VALUES:
-            raise LimitExceeded(f"it goes past the limit of {MAX_VALUES:,} values")
+            raise LimitExceeded(f"it exceeds the limit of {MAX_VALUES:,} values")
 
 
 def _count_values(text: str) -> int:
@@ -155,7 +155,7 @@ class _Parser:
         """Yield the record for each item of a long list."""
         for index in self._iterate_items(closing="]"):
             if index == long_list.limit:
-                raise LimitExceeded(f"it goes past the limit of {long_list.limit:,} {name}")
+                raise LimitExceeded(f"it exceeds the limit of {long_list.limit:,} {name}")
 
             item = self._parse_value(_Part(f"{name}[{index}]"))
             yield long_list.convert(item, index)
@@ -184,7 +184,7 @@ class _Parser:
         part.check_size()
         if _has_long_string(text):
             raise LimitExceeded(
-                f"{part.name} has a string that goes past the limit of {MAX_STRING_LENGTH >> 20} MiB"
+                f"{part.name} has a string that exceeds the limit of {MAX_STRING_LENGTH >> 20} MiB"
             )
 
         self._position = end

@@ -103,7 +103,7 @@ class SavedRun(BaseTarget):
         yield self._members
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        raise TargetError(f"it holds {len(self._members)} targets. Name one as FILE#NAME")
+        raise TargetError(f"it contains {len(self._members)} targets. Name one as FILE#NAME")
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         raise TargetError("nothing can be run in saved facts")
@@ -220,7 +220,9 @@ def _load_file(path: str) -> dict[str, Any]:
             check_schema(data, report.SCHEMA, "the report")
         raise
     except json_reader.InvalidJson as error:
-        raise RecordError(f"the JSON is damaged or cut off at {error}. {SAVE_AGAIN_FIX}") from None
+        raise RecordError(
+            f"the JSON is damaged or truncated at {error}. {SAVE_AGAIN_FIX}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise RecordError(f"the JSON is damaged ({error}). {SAVE_AGAIN_FIX}") from None
     except json_reader.LimitExceeded as error:
@@ -228,7 +230,7 @@ def _load_file(path: str) -> dict[str, Any]:
     except MemoryError:
         data.clear()
         raise RecordError(
-            f"it goes past the limit of this process's memory. {_TOO_LARGE_FIX}"
+            f"it exceeds the memory limit of this process. {_TOO_LARGE_FIX}"
         ) from None
 
     if data.keys().isdisjoint({"targets", "tier", "system"}):
@@ -267,5 +269,5 @@ def _find_entry(entries: Sequence[TargetEntry], name: str, path: str) -> TargetE
 
     all_names = format_ranges((entry.label.name for entry in entries), _MAX_RANGES_IN_MESSAGE)
     raise TargetError(
-        f"{path} has {len(matches) or 'no'} targets called {name!r}. It holds {all_names}."
+        f"{path} has {len(matches) or 'no'} targets called {name!r}. It contains {all_names}."
     )

@@ -218,6 +218,7 @@ def _wait_for_job(
     check_for_refused_option("salloc", output)
     if open_pipes:
         raise TargetError(
-            f"the job's nodes were not ready within {prolog_timeout:g} s, which --timeout raises"
+            f"the job's nodes were not ready within {prolog_timeout:g} s "
+            "(raise --timeout to wait longer)"
         )
     raise TargetError(tools.summarise_errors(output))

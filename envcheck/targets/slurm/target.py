@@ -278,7 +278,7 @@ def _explain_unavailable_node(node: NodeState, refusal: str) -> str:
     if not node.can_run_jobs:
         if node.reason:
             resume = f"scontrol update NodeName={node.name} State=RESUME"
-            fix = f"Mend that, then run `{resume}`, or leave the node out."
+            fix = f"Fix that, then run `{resume}`, or leave the node out."
         else:
             fix = "Run again once it is in service, or leave it out."
         return f"Slurm lists it as {node}. {fix}"
@@ -298,5 +298,5 @@ def _explain_unavailable_node(node: NodeState, refusal: str) -> str:
         "or wait longer with --immediate."
     )
     if refusal:
-        return f"Slurm did not grant it: {refusal}. {fix}"
-    return f"Slurm did not grant it (it is {node}). {fix}"
+        return f"Slurm did not allocate it: {refusal}. {fix}"
+    return f"Slurm did not allocate it (it is {node}). {fix}"

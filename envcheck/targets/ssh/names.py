@@ -84,7 +84,8 @@ def read_hostfile(path: str) -> list[Login]:
         if login is None:
             quoted = shlex.quote(entry[:_MAX_QUOTED_LENGTH])
             raise TargetError(
-                f"{path}, line {number}: {quoted} is no host, as in `n1 slots=8` or `n1:8`."
+                f"{path}, line {number}: {quoted} is not a host entry such as `n1 slots=8` or "
+                "`n1:8`."
             )
 
         if entry.startswith("^"):
@@ -109,7 +110,7 @@ def _read_hostfile_text(path: str) -> str:
 
     if len(data) > _MAX_HOSTFILE_BYTES:
         raise TargetError(
-            f"{path} is no hostfile: it is larger than {_MAX_HOSTFILE_BYTES >> 20} MB."
+            f"{path} is not a hostfile: it is larger than {_MAX_HOSTFILE_BYTES >> 20} MB."
         )
 
     text = decode_text(data)

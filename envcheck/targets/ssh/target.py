@@ -48,10 +48,10 @@ _FIXES_BY_ERROR = {
     ),
     "Host key verif": "Log in once, or pass --engine-option=-oStrictHostKeyChecking=accept-new.",
     "Could not resolve": "Check the name, and ~/.ssh/config.",
-    "pam_slurm": "Without a job there, Slurm lets nobody in. Use slurm:// instead.",
+    "pam_slurm": "Slurm denies logins to users who have no job on the node. Use slurm:// instead.",
     "open failed": "Check that the node is up, and that the jump host reaches its sshd.",
     "_exchange_identification": (
-        "Its sshd, or the jump host's, turns connections away: see that log."
+        "Its sshd, or the jump host's, is refusing connections: check that sshd's log."
     ),
 }
 _DEFAULT_FIX = "Check that the node is up, and that sshd listens on that port."

@@ -93,8 +93,10 @@ def _choose_silence_limit(request: Request) -> SilenceLimit:
         return SilenceLimit(timeout, f"the collector has been silent for {timeout:g} s")
 
     timeout = max(MIN_HEARTBEAT_TIMEOUT, request.plan.timeout / 2)
-    fix = "Look for a stuck file system there. If the node is only slow, raise --timeout."
-    return SilenceLimit(timeout, f"it hangs: the collector has not moved for {timeout:g} s. {fix}")
+    fix = "Look for a hung file system there. If the node is only slow, raise --timeout."
+    return SilenceLimit(
+        timeout, f"it hangs: the collector has made no progress for {timeout:g} s. {fix}"
+    )
 
 
 def _explain_missing_answer(status: int, output: str, has_started: bool) -> Exception:
@@ -103,7 +105,7 @@ def _explain_missing_answer(status: int, output: str, has_started: bool) -> Exce
     if not has_started:
         return CollectorNotStarted(status, output)
 
-    message = f"the collector ended with status {status} before it had an answer"
+    message = f"the collector ended with status {status} before it returned a result"
     if output.strip():
         message += f": {find_error_line(output)}"
     return TargetError(message)

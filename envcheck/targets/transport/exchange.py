@@ -99,4 +99,4 @@ def _parse_message(line: bytearray) -> Any:
     try:
         return json.loads(line)
     except ValueError:
-        raise TargetError("the collector's answer was cut off or damaged on the way") from None
+        raise TargetError("the collector's result was truncated or damaged in transit") from None

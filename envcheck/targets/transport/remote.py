@@ -34,7 +34,7 @@ from envcheck.targets.transport.remote_shell import (
 
 MIN_START_TIMEOUT = 60.0  # seconds for a node to start a command, if --timeout is less
 HANG_FIX = (
-    "Look for a stuck file system or a login script that waits, or take the node out of service. "
+    "Look for a hung file system or a login script that waits, or take the node out of service. "
     "If it is only slow, raise --timeout."
 )
 _GPU_ANSWER = "envcheck-gpu"
@@ -221,7 +221,7 @@ class Cluster(BaseTarget):
     def _require_single_node(self, members: Sequence[BaseTarget]) -> BaseTarget:
         if len(members) > 1:
             raise UsageError(
-                f"{self.name} has {len(members)} nodes, and this takes one, "
+                f"{self.name} has {len(members)} nodes, but only one is accepted here, "
                 f"such as {members[0].name}."
             )
         return members[0]

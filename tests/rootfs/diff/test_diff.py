@@ -180,7 +180,7 @@ def test_another_copy_of_any_library_and_an_mpi_that_lost_cuda(root, since):
         ("library", "libzip.so.1"),
         ("entry-point", "mpiexec"),
     ]
-    assert "2.21.5, from another place" in text
+    assert "2.21.5, from a different location" in text
     assert "LD_LIBRARY_PATH, entry 1 (was default directory), for import torch" in text
 
 

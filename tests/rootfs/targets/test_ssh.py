@@ -194,7 +194,7 @@ def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is
     # As on a dead mount: its main thread sleeps in the kernel, and its other threads go on.
     stuck = "import os,sys,time;os.scandir=os.listdir=lambda *a:time.sleep(99);exec(sys.argv[-1])"
     target = stand_in(lab, "dead", f'exec /usr/bin/python3 -I -S -c "{stuck}" "$5"')
-    with pytest.raises(TargetError, match="it hangs: the collector has not moved"):
+    with pytest.raises(TargetError, match="it hangs: the collector has made no progress"):
         target.gather(Plan(timeout=10))
     assert opened(lab, "ssh://good").run(["sleep", "7"], timeout=10).returncode == 0
 

@@ -123,7 +123,7 @@ def test_hosts(findings, typed, clean):
     [
         ("gpu=A100 H100", "names two GPUs"),
         ("gpu=A100/H100", "names two GPUs"),
-        ("A100 535.104.05", "holds more than a GPU"),
+        ("A100 535.104.05", "contains more than a GPU model"),
         ("gpu=RTX 6000", "Quadro RTX 6000"),
         ("gpu=A100,driver=>=535", "expected one version"),
         ("A100,H100", "each at most once"),
@@ -229,7 +229,7 @@ REFERENCE = '[[reference]]\nfigure = "gpu-memory"\nvalue = 80\n%s\n'
     [
         (
             'hosts.old.gpu = "A100 470"',
-            'hosts.old: "A100 470" holds more than a GPU, and "470" is not understood',
+            'hosts.old: "A100 470" contains more than a GPU model, and "470" is not understood',
         ),
         ('hosts.old.nodes = ""', "hosts.old.nodes: empty"),
         ('hosts."".gpu = "A100"', "a host needs a name"),

@@ -145,7 +145,7 @@ def test_the_plan_includes_what_conditions_may_need(write):
         (
             '[[when]]\nif = {cuda = "12"}\naccelerator = "cuda"',
             "when[1].accelerator",
-            "cannot stand here",
+            "is not allowed here",
         ),
         ('[[when]]\nif = {cuda = "12"}\nrequire = {nccl = 2.20}', "when[1].require.nccl", '"2.20"'),
         ('[[waive]]\nreason = "r"', "waive[1].rule", "missing"),
@@ -182,7 +182,7 @@ def test_an_error_in_a_base_names_the_base(write):
 
 def test_what_is_no_matrix_file(write, tmp_path):
     path = write("")
-    assert "is a folder" in refusal(str(tmp_path))
+    assert "is a directory" in refusal(str(tmp_path))
     assert f'did you mean "{path}"' in refusal(path.removesuffix(".toml"))
     assert "not a text file" in refusal(write(b"\x7fELF\x02\x01\x01\0\0"))
 

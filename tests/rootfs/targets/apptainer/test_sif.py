@@ -101,7 +101,7 @@ def test_its_id(tiny, tmp_path):
 )
 def test_cut_off(tiny, tmp_path, refused, length, part):
     os.truncate(sif(tiny.folder, tmp_path / "a.sif"), length)
-    refused(tmp_path / "a.sif", "cut off", f"its {part} ends")
+    refused(tmp_path / "a.sif", "truncated", f"its {part} ends")
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_one_that_expands_too_far(tiny, tmp_path, refused, monkeypatch, limit):
 def test_without_unsquashfs(tiny, tmp_path, refused, monkeypatch):
     path = sif(tiny.folder, tmp_path / "a.sif")
     monkeypatch.setenv("PATH", str(tmp_path))
-    refused(path, "takes unsquashfs", "squashfs-tools")
+    refused(path, "requires unsquashfs", "squashfs-tools")
 
 
 def test_nothing_is_left(tiny, tmp_path, monkeypatch):

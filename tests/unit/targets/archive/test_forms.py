@@ -11,7 +11,7 @@ from tests.support.archive_forms import piped
     ("data", "words"),
     [
         (b"", "nothing came"),
-        (b"text", "no image"),
+        (b"text", "not an image"),
         (b"#!/usr/bin/env run-singularity\n", "SIF"),
         (bytes(2000), "limit"),
     ],

@@ -179,7 +179,7 @@ def test_a_damaged_part_is_named(tmp_path, form, pack, harm, part):
             "missing": {},
         }[harm]
     )
-    words = {"cut": ["cut off"], "missing": ["missing"], "flipped": []}[harm]
+    words = {"cut": ["truncated"], "missing": ["missing"], "flipped": []}[harm]
     refused(write(tmp_path / "a", files, form), path, *words, *["layer 2 of 2"] * (part == "layer"))
 
 
@@ -227,7 +227,7 @@ def test_a_cut_off_archive_exits_3_and_names_the_part(tmp_path, form):
     done = envcheck("validate", tmp_path / "a.tar")
     assert done.returncode == 3
     assert [
-        word for word in ("cut off", "0/layer.tar") if word not in done.stdout + done.stderr
+        word for word in ("truncated", "0/layer.tar") if word not in done.stdout + done.stderr
     ] == []
 
 
@@ -235,18 +235,18 @@ def test_a_cut_off_archive_exits_3_and_names_the_part(tmp_path, form):
     ("data", "words"),
     [
         (b"", "empty"),
-        (NOISE, "no image"),
-        (gzip.compress(b"text"), "no image"),
-        (tar({"notes.txt": "hello"}), "no image"),
+        (NOISE, "not an image"),
+        (gzip.compress(b"text"), "not an image"),
+        (tar({"notes.txt": "hello"}), "not an image"),
         (b"\xfd7zXZ\0" + NOISE, "xz"),
         (tar({"manifest.json": "{"}), "manifest.json: it is damaged"),
         (tar({"manifest.json": "[" * 100_000}), "manifest.json: it is damaged"),
         (tar({"manifest.json": '[{"Config": 1}]'}), "Config should be str"),
-        (tar({"manifest.json": "[]"}), "holds no image"),
-        (tar({"oci-layout": "{}"}), "holds no image"),
-        (tar({"index.json": '{"manifests": [{"digest": "sha256:../../x"}]}'}), "no SHA-256"),
+        (tar({"manifest.json": "[]"}), "contains no image"),
+        (tar({"oci-layout": "{}"}), "contains no image"),
+        (tar({"index.json": '{"manifests": [{"digest": "sha256:../../x"}]}'}), "not a SHA-256"),
         (tar(saved([tar({"a": hard("../../etc/passwd")})])), "hard link"),
-        (tar(saved([tar({"a": Link("a"), "a/b": ""})])), "go round"),
+        (tar(saved([tar({"a": Link("a"), "a/b": ""})])), "form a loop"),
         (tar(saved([tar({"a/" * 3000: ""})])), "longer than"),
         (tar(saved([tar({"a" * (2 << 20): ""})])), "headers of an entry"),
         (tar(saved([NOISE])), "layer 1 of 1"),
@@ -266,7 +266,7 @@ def test_an_image_for_windows(tmp_path):
 
 
 def test_a_device_is_no_archive():
-    refused(os.devnull, "no regular file")
+    refused(os.devnull, "not a regular file")
 
 
 @pytest.mark.parametrize("way", ["link", "path"])

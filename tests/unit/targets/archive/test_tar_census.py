@@ -74,7 +74,7 @@ def test_pax_headers_have_a_limit_of_their_own(tmp_path, fully_read, monkeypatch
     monkeypatch.setattr(tar_census, "MAX_EXTENDED_HEADER_BYTES", 1 << 20)
     member = tarfile.TarInfo("a")
     member.pax_headers = {str(number): "" for number in range(1000)}
-    assert "pax headers and long names go past the limit of 1 MiB" in error_of(
+    assert "pax headers and long names exceed the limit of 1 MiB" in error_of(
         write(tmp_path / "a", saved([member.tobuf() * 40]))
     )
 

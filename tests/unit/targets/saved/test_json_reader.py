@@ -69,15 +69,15 @@ def three_nodes(tmp_path_factory):
 @pytest.mark.parametrize(
     ("module", "limit", "value", "words"),
     [
-        (saved_json, "MAX_VALUES", 1000, "it goes past the limit of 1,000 values"),
+        (saved_json, "MAX_VALUES", 1000, "it exceeds the limit of 1,000 values"),
         (
             saved_json,
             "MAX_PART_VALUES",
             100,
-            r"targets\[0\] goes past the limit of 64 MiB or 100 values",
+            r"targets\[0\] exceeds the limit of 64 MiB or 100 values",
         ),
-        (saved_json, "MAX_PART_LENGTH", 1000, r"targets\[0\] goes past the limit"),
-        (saved_json, "MAX_STRING_LENGTH", 20, "has a string that goes past the limit"),
+        (saved_json, "MAX_PART_LENGTH", 1000, r"targets\[0\] exceeds the limit"),
+        (saved_json, "MAX_STRING_LENGTH", 20, "has a string that exceeds the limit"),
         (saved, "MAX_TARGETS", 2, "the limit of 2 targets"),
     ],
 )
@@ -99,7 +99,7 @@ def test_a_figure_that_is_no_number_is_refused(tmp_path, value):
     facts = json.loads(fleet.STORED.read_text())["targets"][0]["facts"]
     facts["figures"][0]["value"] = value
     (tmp_path / "a.json").write_text(json.dumps(facts))
-    with pytest.raises(TargetError, match="figures has a value that is no number"):
+    with pytest.raises(TargetError, match="figures has a value that is not a number"):
         open_target(str(tmp_path / "a.json"))
 
 

@@ -96,8 +96,8 @@ FACTS = ("targets", 0, "facts")
 @pytest.mark.parametrize(
     ("saved", "words"),
     [
-        (b"", "cut off at line 1, column 1"),
-        (fleet.STORED.read_bytes()[:5000], "cut off at line 1, column"),
+        (b"", "truncated at line 1, column 1"),
+        (fleet.STORED.read_bytes()[:5000], "truncated at line 1, column"),
         (b'{"a": "\xff"}', "damaged"),
         (b"[" * 100_000, "damaged"),
         ([], "neither a report"),
@@ -260,7 +260,7 @@ def test_one_target_of_many_is_named_after_a_hash_sign(tmp_path):
         UsageError, match=r"3 targets \(slurm://n\[1-3\]\). Name one, such as .*c.json#slurm://n1"
     ):
         inspect(path)
-    with pytest.raises(TargetError, match=r"no targets called 'n4'. It holds slurm://n\[1-3\]"):
+    with pytest.raises(TargetError, match=r"no targets called 'n4'. It contains slurm://n\[1-3\]"):
         inspect(f"{path}#n4")
     with pytest.raises(TargetError, match="n3 is down"):
         inspect(f"{path}#n3")
