@@ -21,7 +21,7 @@ inputs:
     description: Further arguments, one a line, such as --tier=static. No shell reads them.
     default: ""
   report-dir:
-    description: The folder for report.html, report.md, report.json and junit.xml.
+    description: The directory for report.html, report.md, report.json and junit.xml.
     default: envcheck-reports
   python:
     description: The runner's Python 3.10 or later, which envcheck is installed with.

@@ -182,7 +182,7 @@ class Causes:
                 return finding
         return None
 
-    def explain(self, label: str) -> bool:
+    def reports_entry_point(self, label: str) -> bool:
         """Return whether they already report what is wrong with the entry point of this label."""
         return any(label in finding.explains for finding in self.findings())
 

@@ -128,7 +128,7 @@ class Case:
 
     @cached_property
     def _loaded_before(self) -> dict[tuple[str, ...], list[EntryPoint]]:
-        """The results of `before`, by `EntryPoint.after`."""
+        """The results of `entries_loaded_before`, by `EntryPoint.after`."""
         return {}
 
     def _needs_ssh(self) -> bool:

@@ -196,7 +196,7 @@ def describe_loaders(facts: Facts, copy: Installation) -> str:
 
 
 def advise_on_unknown(facts: Facts, name: str) -> str:
-    """Return the fix for a component of which `satisfied` cannot tell."""
+    """Return the fix for a component of which `is_satisfied` cannot tell."""
     if name == "cray-cdt" and facts.modules and facts.modules.cray.no_release:
         return (
             "Load the cdt or cpe module of the release, "

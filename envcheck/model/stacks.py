@@ -84,8 +84,8 @@ def _is_vital(case: Case, entry: EntryPoint, path: str) -> bool:
             or entry.kind == "command"
         )
 
-    if framework.main:
-        is_main = re.match(framework.main, base_name(path)) is not None
+    if framework.main_libraries:
+        is_main = re.match(framework.main_libraries, base_name(path)) is not None
     else:
         is_main = path in entry.files
     return is_main and (entry.origin == "core" or case.declares(entry))

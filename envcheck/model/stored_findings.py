@@ -33,7 +33,7 @@ def finding_from_json(data: Any) -> Finding:
 def _migrate(finding: Finding, evidence: object) -> Finding:
     """Complete a finding of release 0.1.0 from its text.
 
-    No other code reads a message or a line of evidence.
+    No verdict depends on the text of a later one.
     """
     if not isinstance(evidence, list) or not all(isinstance(text, str) for text in evidence):
         raise RecordError("Finding.evidence should be a list of str")

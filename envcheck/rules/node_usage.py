@@ -64,9 +64,8 @@ def count_gpus(case: Case, node: Node) -> int:
     """
     expected = expected_hardware(case)
     if node.drivers:
-        return len(
-            gpus.list_visible_gpus(node, expected)
-        )  # NCCL does not join the MIG instances of one GPU
+        # NCCL does not join the MIG instances of one GPU
+        return len(gpus.list_visible_gpus(node, expected))
 
     if expected.accelerator is None:
         return _count_nvidia_devices(case, node) or _count_amd_devices(case, node)

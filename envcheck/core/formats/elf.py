@@ -70,6 +70,13 @@ class ElfError(ValueError):
     """A file that the loader would refuse."""
 
 
+class TruncatedElf(ElfError):
+    """The file ends before the data that its headers point to."""
+
+    def __init__(self) -> None:
+        super().__init__("the file is truncated")
+
+
 class ForeignElf(ElfError):
     """An ELF file for another kind of CPU."""
 
@@ -125,7 +132,7 @@ def read_bytes(blob: Blob, offset: int, size: int) -> bytes:
 
     data = blob.read(offset, size)
     if len(data) != size:
-        raise ElfError("the file is cut short")
+        raise TruncatedElf()
     return data
 
 
@@ -234,7 +241,7 @@ def _read_headers(blob: Blob) -> tuple[int, int, tuple[Segment, ...]]:
     segments = tuple(Segment(*row) for row in rows)
     for segment in segments:
         if segment.kind == PT_LOAD and segment.size and segment.offset + segment.size > blob.size:
-            raise ElfError("the file is cut short")
+            raise TruncatedElf()
 
     return file_type, machine, segments
 

@@ -85,10 +85,10 @@ class Framework:
     launcher = ""  # the one of those that is checked whenever it is on PATH
 
     # What its import does
-    after: tuple[str, ...] = ()  # the frameworks that it imports first
-    loads: tuple[str, ...] = ()  # the files that it opens, in this order
+    imports_first: tuple[str, ...] = ()  # the frameworks that it imports first
+    import_files: tuple[str, ...] = ()  # the files that it opens, in this order
     # Its modules that it imports under an `if`, whenever its native code is there
-    then: tuple[str, ...] = ()
+    conditional_imports: tuple[str, ...] = ()
     alternatives = ""  # how the names start of the extensions among which it chooses one
     # Native modules that it loads, by their distribution
     companions: ClassVar[Mapping[str, tuple[str, ...]]] = {}
@@ -100,9 +100,9 @@ class Framework:
     questions: tuple[tuple[str, str], ...] = ()
 
     # What it opens when it first uses a GPU
-    needs: tuple[str, ...] = ()  # its own files, which are never optional
-    shares: tuple[str, ...] = ()  # its files that are opened before those, with RTLD_GLOBAL
-    opener = ""  # the file from which it opens the libraries of `Build.opens`
+    first_use_files: tuple[str, ...] = ()  # its own files, which are never optional
+    shared_files: tuple[str, ...] = ()  # its files that are opened before those, with RTLD_GLOBAL
+    opening_file = ""  # the file from which it opens the libraries of `Build.opens`
     preload_call = ""  # it finds NVIDIA's wheels only if the job calls this
     opens_nccl: NcclSearch | None = None
     # With this variable set to 1, it accepts older libraries than it was built against
@@ -114,15 +114,15 @@ class Framework:
     gpu_optional = False
     gpu_only = False  # it has no build for the CPU
     # A pattern for the files that must have code for a GPU; by default, those that it opens
-    main = ""
+    main_libraries = ""
     rocm_kernels = ""  # a pattern for the files that hold its kernels for AMD's GPUs
     cuda_marker: CudaMarker | None = None
     bundles_rocm = False  # its wheel has ROCm's libraries in `lib`
 
     # Extensions that are built against it
     # A pattern for its libraries. An extension that needs one is loaded after the framework.
-    links = ""
-    symbols = ""  # a pattern for the symbols that only it defines
+    library_pattern = ""
+    symbol_pattern = ""  # a pattern for the symbols that only it defines
     # Packages ship an extension for each of its GPU backends and CUDA releases
     hosts_extensions = False
     # A pattern for the libraries of each backend, without "lib"
@@ -172,7 +172,7 @@ class Framework:
         return None
 
     def prepare_import(self, simulation: ImportSimulation) -> None:
-        """Open what its import decides on as it goes, before the files of `loads`."""
+        """Open what its import decides on as it goes, before the files of `import_files`."""
 
     def prefers_wheels(self, simulation: ImportSimulation) -> bool:
         """Return whether it opens NVIDIA's wheels by path, and searches only for the rest."""

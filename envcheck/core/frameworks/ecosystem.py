@@ -57,7 +57,9 @@ ROCM_LIBRARIES = _make_library_pattern(
     r"amdhip64|hip[a-z]+|roc(blas|fft|rand|solver|sparse)|rccl|MIOpen", stack="rocm"
 )
 _MPI_LIBRARIES = r"libmpi(ch)?[._-]"
-_FRAMEWORK_LIBRARIES = [framework.links for framework in FRAMEWORKS if framework.links]
+_FRAMEWORK_LIBRARIES = [
+    framework.library_pattern for framework in FRAMEWORKS if framework.library_pattern
+]
 STACK_LIBRARIES = re.compile(
     "|".join([CUDA_LIBRARIES, ROCM_LIBRARIES, _MPI_LIBRARIES, *_FRAMEWORK_LIBRARIES])
 )

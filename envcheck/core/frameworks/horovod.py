@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 
 _REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps horovod"
+# The key of each framework in metadata.json
 _STAMPS = {
     "torch": "pytorch",
     "tensorflow": "tensorflow",
-}  # the key of each framework in metadata.json
+}
 
 
 class Horovodrun(RankLauncher):
@@ -66,9 +67,9 @@ class Horovod(Framework):
 
         self.module = f"horovod.{framework}"
         self.only_with = extension
-        self.after = (framework,)
-        self.loads = (extension,)
-        self.then = (f"{self.module}.functions",)
+        self.imports_first = (framework,)
+        self.import_files = (extension,)
+        self.conditional_imports = (f"{self.module}.functions",)
 
     def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/metadata.json"

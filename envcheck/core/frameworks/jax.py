@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from envcheck.core.frameworks.protocols import ImportSimulation
 
 
+# What it opens before it will use a GPU at all
 _OPENS = (
     "cudart",
     "cublas",
@@ -28,7 +29,7 @@ _OPENS = (
     "cusolver",
     "cufft",
     "cudnn",
-)  # before it will use a GPU at all
+)
 _FIRST_WITH_CUDNN_9 = (0, 4, 29)
 
 
@@ -43,7 +44,7 @@ class Jax(Framework):
     # jax/_src/lib/__init__.py compares the two releases.
     enforced: ClassVar[Mapping[str, Enforcement]] = {"jaxlib": "range"}
 
-    opener = "../jax_plugins/xla_cuda*/xla_cuda_plugin.so"
+    opening_file = "../jax_plugins/xla_cuda*/xla_cuda_plugin.so"
     opens_nccl = "wheel"
 
     rocm_kernels = "xla_rocm_plugin"

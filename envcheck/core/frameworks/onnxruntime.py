@@ -25,11 +25,14 @@ class OnnxRuntime(Framework):
     title = "ONNX Runtime"
     distributions = ("onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-training", "onnxruntime")
 
-    loads = ("capi/onnxruntime_pybind11_state*.so",)
+    import_files = ("capi/onnxruntime_pybind11_state*.so",)
 
-    needs = ("capi/libonnxruntime_providers_cuda.so", "capi/libonnxruntime_providers_rocm.so")
-    shares = ("capi/libonnxruntime_providers_shared.so",)
-    opener = "capi/libonnxruntime_providers_cuda.so"
+    first_use_files = (
+        "capi/libonnxruntime_providers_cuda.so",
+        "capi/libonnxruntime_providers_rocm.so",
+    )
+    shared_files = ("capi/libonnxruntime_providers_shared.so",)
+    opening_file = "capi/libonnxruntime_providers_cuda.so"
     preload_call = "onnxruntime.preload_dlls()"
 
     rocm_kernels = r"libonnxruntime_providers_(rocm|migraphx)"

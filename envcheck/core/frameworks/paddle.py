@@ -28,12 +28,12 @@ class Paddle(Framework):
     distributions = ("paddlepaddle-gpu", "paddlepaddle")
     aliases = ("paddlepaddle",)
 
-    loads = ("base/libpaddle.so",)
+    import_files = ("base/libpaddle.so",)
     variables = r"FLAGS_(cuda|cudnn)_dir"
 
-    opener = "libs/libphi.so"
+    opening_file = "libs/libphi.so"
 
-    main = r"lib(paddle|phi\w*)\.so"
+    main_libraries = r"lib(paddle|phi\w*)\.so"
     cuda_marker = CudaMarker(
         r"""(?m)^cuda_version *= *['"]([0-9]+\.[0-9]+)""", file="paddle/version/__init__.py"
     )

@@ -16,8 +16,8 @@ class RaNNC(Framework):
     module = "pyrannc"
     title = "RaNNC"
 
-    after = ("torch",)
-    loads = ("_pyrannc*.so",)
+    imports_first = ("torch",)
+    import_files = ("_pyrannc*.so",)
 
     def read_build(self, tree: FileSystem, directory: str) -> Build:
         path = f"{directory}/torch_version.py"

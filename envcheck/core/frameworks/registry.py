@@ -63,7 +63,9 @@ STANDS_FOR = {
 PROBE_ENV = {name: value for framework in FRAMEWORKS for name, value in framework.probe_env.items()}
 
 _SYMBOLS = {
-    framework.module: re.compile(framework.symbols) for framework in FRAMEWORKS if framework.symbols
+    framework.module: re.compile(framework.symbol_pattern)
+    for framework in FRAMEWORKS
+    if framework.symbol_pattern
 }
 
 
@@ -77,4 +79,7 @@ def framework_of(symbol: str) -> str:
 
 def is_framework_library(name: str) -> bool:
     """Return whether a soname is one that the extensions of a framework are linked against."""
-    return any(framework.links and re.match(framework.links, name) for framework in FRAMEWORKS)
+    return any(
+        framework.library_pattern and re.match(framework.library_pattern, name)
+        for framework in FRAMEWORKS
+    )

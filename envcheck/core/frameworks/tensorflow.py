@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
 
 
+# What it opens before it will use a GPU at all
 _OPENS = (
     "cudart",
     "cublas",
@@ -24,7 +25,7 @@ _OPENS = (
     "cusolver",
     "cusparse",
     "cudnn",
-)  # before it will use a GPU at all
+)
 _SETTING = re.compile(r"""['"]?(\w+)['"]?\s*[,:=]\s*['"]?(True|False|\d[\d.]*)""")
 _CUDA_CONFIGS = (
     "include/third_party/gpus/cuda/cuda_config.h",
@@ -43,19 +44,19 @@ class TensorFlow(Framework):
         "tf-nightly",
     )
 
-    loads = ("python/_pywrap_tensorflow_internal.so",)
+    import_files = ("python/_pywrap_tensorflow_internal.so",)
     # Generated code needs the protobuf that it was made with.
     enforced: ClassVar[Mapping[str, Enforcement]] = {"protobuf": "floor"}
 
-    opener = "libtensorflow_framework.so.[12]"
+    opening_file = "libtensorflow_framework.so.[12]"
     opens_nccl = "loader"
 
     gpu_optional = True
-    main = r"libtensorflow_|_pywrap_tensorflow_internal"
+    main_libraries = r"libtensorflow_|_pywrap_tensorflow_internal"
     rocm_kernels = r"libtensorflow_(cc|framework)|(lib)?_pywrap_tensorflow_internal"
 
-    links = r"libtensorflow"
-    symbols = r"_Z(T[VIS])?N?K?(10tensorflow|3tsl)\d"
+    library_pattern = r"libtensorflow"
+    symbol_pattern = r"_Z(T[VIS])?N?K?(10tensorflow|3tsl)\d"
 
     toolchain = "xla"
     compiling_imports = ("tensorflow.compiler",)

@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 
 _WHEEL_PRELOAD = re.compile(r"""["'](\w+)["']\s*[,:]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")
+# The accelerators, by their name in version.py
 _ACCELERATORS: dict[str, Accelerator] = {
     "cuda": "cuda",
     "hip": "rocm",
     "xpu": "xpu",
-}  # by their name in version.py
+}
 
 
 class Torch(Framework):
@@ -40,23 +41,23 @@ class Torch(Framework):
     programs = ("torchrun",)
     launcher = "torchrun"
 
-    loads = ("_C.*so",)
+    import_files = ("_C.*so",)
     amdsmi_sources = ("cuda/__init__.py", "__init__.py")
     variables = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"
     questions = (("numpy", "module.zeros(1).numpy().size"),)
 
-    needs = ("lib/libtorch_cuda.so", "lib/libtorch_hip.so", "lib/libtorch_cuda_linalg.so")
+    first_use_files = ("lib/libtorch_cuda.so", "lib/libtorch_hip.so", "lib/libtorch_cuda_linalg.so")
     skip_version_check = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"
 
-    main = r"libtorch_(cuda|hip)(_cu|_cpp)?\.so"
+    main_libraries = r"libtorch_(cuda|hip)(_cu|_cpp)?\.so"
     rocm_kernels = "libtorch_hip"
     cuda_marker = CudaMarker(
         r"""(?m)^cuda\b[^=\n]*= *['"]([0-9]+\.[0-9]+)""", file="torch/version.py"
     )
     bundles_rocm = True
 
-    links = r"lib(torch|c10)"
-    symbols = r"_Z(T[VIS])?N?K?(2at|3c10|5torch|6caffe2)\d|(aoti_)?torch_"
+    library_pattern = r"lib(torch|c10)"
+    symbol_pattern = r"_Z(T[VIS])?N?K?(2at|3c10|5torch|6caffe2)\d|(aoti_)?torch_"
     hosts_extensions = True
     gpu_libraries: ClassVar[Mapping[Stack, str]] = {
         "cuda": r"c10_cuda|torch_cuda\w*",

@@ -21,7 +21,7 @@ class Triton(Framework):
     incidental = True
     programs = ("tritonserver",)  # NVIDIA's inference server, which shares only the name
 
-    loads = ("_C/libtriton.*so",)
+    import_files = ("_C/libtriton.*so",)
 
     toolchain = "c"
     compiling_imports = ("triton", "torch._inductor")

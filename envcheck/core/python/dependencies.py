@@ -39,7 +39,7 @@ def find_missing_requirements(environment: PythonEnvironment, module: str) -> tu
 
     imported = [module]
     if module in BY_MODULE:
-        imported += BY_MODULE[module].then
+        imported += BY_MODULE[module].conditional_imports
 
     absent_modules: set[str] = set()
     for name in imported:

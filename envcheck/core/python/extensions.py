@@ -10,7 +10,7 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.filesystem import FILE, Unreadable, is_within
-from envcheck.core.formats.elf import ElfError
+from envcheck.core.formats.elf import ElfError, TruncatedElf
 from envcheck.core.frameworks.ecosystem import (
     CUDA_LIBRARIES,
     NON_EXTENSION_DIRECTORIES,
@@ -32,7 +32,10 @@ _TRAITS = (
     ("rocm", ROCM_LIBRARIES, r"_*hip[A-Z]"),
     ("nccl", r"lib[nr]ccl\.", r"nccl[A-Z]"),
     ("mpi", r"libmpi", r"MPI_[A-Z]"),
-    *((framework.package, framework.links, framework.symbols) for framework in EXTENSION_HOSTS),
+    *(
+        (framework.package, framework.library_pattern, framework.symbol_pattern)
+        for framework in EXTENSION_HOSTS
+    ),
 )
 
 
@@ -93,7 +96,8 @@ class Extensions:
         return tuple(
             framework.module
             for framework in FRAMEWORKS
-            if framework.links and _matches_any(framework.links, binary.elf.needed)
+            if framework.library_pattern
+            and _matches_any(framework.library_pattern, binary.elf.needed)
         )
 
     def read_traits(self, paths: list[str]) -> tuple[str, ...]:
@@ -190,7 +194,7 @@ class Extensions:
         try:
             self._binaries.load(path)
         except ElfError as error:
-            return "cut short" in str(error) or not node.size
+            return isinstance(error, TruncatedElf) or not node.size
         except Unreadable as error:
             self._context.add_gap("libraries", error.path, error.reason)
         return False

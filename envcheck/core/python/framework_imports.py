@@ -43,7 +43,7 @@ class FrameworkImport:
         """Open what the framework opens when it is imported."""
         self._framework.prepare_import(self)
 
-        for pattern in self._framework.loads:
+        for pattern in self._framework.import_files:
             is_required = pattern == self._framework.only_with
             for path in self._find_files(pattern, is_required=is_required):
                 self._environment.open_for_import(self._simulation, path, self._framework.module)
@@ -65,7 +65,7 @@ class FrameworkImport:
 
         with self._simulation.process.falling_back_on(find_fallback):
             needed = []
-            for pattern in framework.needs:
+            for pattern in framework.first_use_files:
                 needed += self._find_files(pattern, late=True)
 
             if needed and not self._open_shared_files():
@@ -82,7 +82,7 @@ class FrameworkImport:
         """Open the files that its other files take symbols from, and return whether all loaded."""
         problem_count = len(self._simulation.problems)
 
-        for pattern in self._framework.shares:
+        for pattern in self._framework.shared_files:
             for path in self._find_files(pattern, late=True):
                 self._simulation.open_package_file(path, share=True, late=True)
             if len(self._simulation.problems) > problem_count:
@@ -109,10 +109,10 @@ class FrameworkImport:
 
     def _load_opener(self) -> MappedFile | None:
         """Open and return the file that calls dlopen for those libraries, whose RPATH counts."""
-        if not self._framework.opener:
+        if not self._framework.opening_file:
             return None
 
-        paths = self.tree.glob(self.directory, self._framework.opener)
+        paths = self.tree.glob(self.directory, self._framework.opening_file)
         if not paths:
             return None
 

@@ -45,7 +45,7 @@ class ImportSelection:
     def list_prerequisites(self, name: str) -> tuple[str, ...]:
         """Return the installed frameworks that are imported before a module, or by it."""
         if name in BY_MODULE:
-            wanted = set(BY_MODULE[name].after)
+            wanted = set(BY_MODULE[name].imports_first)
         else:
             wanted = self._find_frameworks_used_by(name)
 
@@ -73,7 +73,7 @@ class ImportSelection:
 
     def _is_installed(self, framework: Framework) -> bool:
         needed_modules = [
-            self._importer.find(name) for name in (framework.package, *framework.after)
+            self._importer.find(name) for name in (framework.package, *framework.imports_first)
         ]
         directory = self._importer.find_package_directory(framework.package)
 

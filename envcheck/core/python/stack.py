@@ -57,9 +57,8 @@ class PythonStack:
     python: Python | None = None
     version_evidence: str = ""  # of its version
     claims: Claims = field(default_factory=dict)
-    library_versions: dict[str, str] = field(
-        default_factory=dict
-    )  # versions that libraries gave, by path
+    # Versions that libraries gave, by path
+    library_versions: dict[str, str] = field(default_factory=dict)
     environment: PythonEnvironment | None = None
 
 

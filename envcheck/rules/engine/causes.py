@@ -27,7 +27,8 @@ def may_explain(matrix: Matrix, finding: Finding) -> bool:
 def is_explained(rule: Rule, findings: Iterable[Finding], matrix: Matrix) -> bool:
     """Return whether these findings hold a cause for a rule.
 
-    This serves rules that have no check, and so are given no `Causes`.
+    This serves rules that have no check, and so are given no `Causes`. They name their causes, and
+    use no tags.
     """
     return any(
         finding.rule in rule.explained_by and may_explain(matrix, finding) for finding in findings

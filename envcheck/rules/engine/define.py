@@ -46,7 +46,7 @@ def rule(
 
 
 def define_rule_without_check(
-    name: str, description: str, *, explained_by: Sequence[Selector] = (), tags: Sequence[Tag] = ()
+    name: str, description: str, *, explained_by: Sequence[str] = (), tags: Sequence[Tag] = ()
 ) -> Rule:
     """Return a rule without a check, for findings about several targets or about other findings."""
     return Rule(

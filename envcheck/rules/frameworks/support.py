@@ -110,7 +110,7 @@ def _is_explained(case: Case, module: str) -> bool:
 
     framework = BY_MODULE[module]
     return framework.hosts_extensions and any(
-        fault.entry.name == module and re.match(framework.links, fault.subject)
+        fault.entry.name == module and re.match(framework.library_pattern, fault.subject)
         for fault in find_faults(case)
     )
 

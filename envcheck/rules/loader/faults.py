@@ -95,7 +95,12 @@ def _is_broken_framework(fault: Fault) -> bool:
     problem = fault.problem
 
     framework = BY_MODULE.get(entry.name)
-    if entry.kind != "import" or entry.path is None or framework is None or not framework.links:
+    if (
+        entry.kind != "import"
+        or entry.path is None
+        or framework is None
+        or not framework.library_pattern
+    ):
         return False
     if fault.outcome is not Outcome.FAIL or problem.lazy:
         return False
@@ -104,4 +109,4 @@ def _is_broken_framework(fault: Fault) -> bool:
 
     package_directory = entry.path.rpartition("/")[0]
     is_in_package = problem.name.startswith(f"{package_directory}/")
-    return is_in_package or re.match(framework.links, base_name(problem.name)) is not None
+    return is_in_package or re.match(framework.library_pattern, base_name(problem.name)) is not None

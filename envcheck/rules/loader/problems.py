@@ -27,7 +27,9 @@ def find_mismatched_framework(entry: EntryPoint, problem: Problem) -> str:
     """Return the framework of which an extension needs another build or release, or nothing."""
     if is_absent(problem):
         for framework in EXTENSION_HOSTS:
-            if framework.module in entry.after and re.match(framework.links, problem.name):
+            if framework.module in entry.after and re.match(
+                framework.library_pattern, problem.name
+            ):
                 return framework.module
 
     if problem.kind == "symbol" and not has_reachable_copy(problem):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from envcheck.core.facts.modules import Catalogue, Loaded, Modules
 from envcheck.core.facts.target import Facts
@@ -87,17 +88,19 @@ def module_forbidden(case: Case) -> Iterator[Finding]:
 
     Fix: Unload it, or change what the matrix's condition names, such as the release.
     """
-    forbidden = list(judge_names(case, lambda matrix: matrix.forbid_modules, _judge_forbidden))
+    judge_forbidden = partial(_judge_unwanted, verb="forbids")
+    forbidden = list(judge_names(case, lambda matrix: matrix.forbid_modules, judge_forbidden))
     yield from forbidden
 
     forbidden_names = {verdict.subject for verdict in forbidden}
-    for verdict in judge_names(case, lambda matrix: matrix.avoid_modules, _judge_forbidden):
+    judge_avoided = partial(_judge_unwanted, verb="advises against")
+    for verdict in judge_names(case, lambda matrix: matrix.avoid_modules, judge_avoided):
         if verdict.subject not in forbidden_names:
             yield _soften_to_advice(verdict)
 
 
-def _judge_forbidden(facts: Facts, modules: Modules, pattern: str) -> Answer:
-    demand = f"The matrix forbids module {pattern}"
+def _judge_unwanted(facts: Facts, modules: Modules, pattern: str, verb: str) -> Answer:
+    demand = f"The matrix {verb} module {pattern}"
     if unapplied_module_commands(facts):
         return _answer_unapplied_loads(facts, demand)
 
@@ -119,8 +122,7 @@ def _judge_forbidden(facts: Facts, modules: Modules, pattern: str) -> Answer:
 
 def _soften_to_advice(verdict: Finding) -> Finding:
     outcome = Outcome.WARN if verdict.outcome is Outcome.FAIL else verdict.outcome
-    message = verdict.message.replace("The matrix forbids", "The matrix advises against", 1)
-    return replace(verdict, outcome=outcome, message=message, declared=False)
+    return replace(verdict, outcome=outcome, declared=False)
 
 
 def _find_loaded(modules: Modules, pattern: str) -> list[Loaded]:

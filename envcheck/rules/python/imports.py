@@ -56,7 +56,7 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
             yield report_unclean_exit(case, entry)
         elif entry.probe is not None and entry.probe.result == "slow":
             yield report_slow(entry.name, entry.label, entry.probe, blocks=case.relies_on(entry))
-        elif causes.explain(entry.label) or _is_a_consequence(case, entry):
+        elif causes.reports_entry_point(entry.label) or _is_a_consequence(case, entry):
             continue
         elif failed is None:
             yield _report_no_failure(case, entry)

@@ -21,9 +21,8 @@ MAX_EXTENDED_HEADER_BYTES = 512 << 20  # bytes in all pax headers and long names
 _MIN_HEADER_COST = 128
 _MIN_RECORD_COST = 32
 
-MIN_HEADER_BYTES_BEFORE_CENSUS = (
-    4 << 20
-)  # bytes of headers that are read before a census is worth its time
+# Bytes of headers that are read before a census is worth its time
+MIN_HEADER_BYTES_BEFORE_CENSUS = 4 << 20
 # Decompressing this many bytes takes as long as reading one byte of a header.
 _COMPRESSED_PER_HEADER_BYTE = 8
 

@@ -130,9 +130,8 @@ def is_image_layout(path: str) -> bool:
 
 def _has_images(tree: FileSystem) -> bool:
     has_image_file = any(map(tree.is_file, ("oci-layout", INDEX_FILE, MANIFEST_FILE)))
-    return has_image_file and not is_root_file_system(
-        tree
-    )  # a root may have a manifest.json of its own
+    # A root may have a manifest.json of its own
+    return has_image_file and not is_root_file_system(tree)
 
 
 def _build_recipe(

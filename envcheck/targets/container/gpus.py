@@ -12,10 +12,11 @@ from envcheck.targets.container.engine import has_option
 
 ROOT = Path("/")
 _CDI_DIRECTORIES = ("etc/cdi", "var/run/cdi")
+# Docker serves --gpus through either
 _NVIDIA_HOOKS = (
     "nvidia-container-runtime-hook",
     "nvidia-cdi-hook",
-)  # Docker serves --gpus through either
+)
 # An engine option that gives a container GPUs
 _GPU_OPTION = re.compile(r"--gpus\b|--runtime=.*nvidia|--device=.*(nvidia|/dev/kfd|amd\.com/gpu)")
 _GPU_DEVICE = re.compile("/dev/(kfd|nvidia)")

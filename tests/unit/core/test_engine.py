@@ -53,7 +53,11 @@ def test_a_rule_runs_once_however_many_it_explains():
 
 def test_a_finding_explains_the_entry_points_that_it_lists():
     def imports(case, causes):
-        return [found(label) for label in ("import a", "import b") if not causes.explain(label)]
+        return [
+            found(label)
+            for label in ("import a", "import b")
+            if not causes.reports_entry_point(label)
+        ]
 
     library = Rule("library", lambda case: [found("liba.so", explains=("import a",))])
 

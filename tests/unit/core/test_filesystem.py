@@ -40,7 +40,7 @@ tree = DirectoryFileSystem(sys.argv[1])
 
 def states(folder):
     search = Search(Binaries(tree), None, "x86_64", {"LD_LIBRARY_PATH": folder}, "/")
-    return [hit.state for hit in search.hits("file", None, None)]
+    return [hit.state for hit in search.find_hits("file", None, None)]
 
 def answer(question):
     try:

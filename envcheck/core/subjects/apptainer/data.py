@@ -9,10 +9,11 @@ from __future__ import annotations
 ENV_DIRECTORY = "/.singularity.d/env"
 HOST_LIBS_DIRECTORY = "/.singularity.d/libs"  # where --nv and --rocm put the host's libraries
 RUNSCRIPT = "/.singularity.d/runscript"
+# By default the host's are mounted over the image's
 HOST_MOUNTED_DIRECTORIES = (
     "/tmp",
     "/var/tmp",
-)  # by default the host's are mounted over the image's
+)
 
 # What --nv takes from the host's distribution, and so is built for the host's glibc. NVIDIA's own
 # libraries need only an old glibc.

@@ -11,7 +11,7 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.python import Python
 from envcheck.core.filesystem import Unreadable
-from envcheck.core.formats.elf import ElfError
+from envcheck.core.formats.elf import ElfError, TruncatedElf
 from envcheck.core.formats.metadata import parse_settings
 from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.loader.binaries import Binary
@@ -123,7 +123,7 @@ class ComponentFinder:
             except Unreadable as error:
                 unreadable.append(f"{path}: {error.reason}")
             except ElfError as error:
-                if "cut short" in str(error):
+                if isinstance(error, TruncatedElf):
                     unreadable.append(f"{path}: {error}")
 
         return unreadable

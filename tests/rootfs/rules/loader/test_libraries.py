@@ -70,7 +70,7 @@ def test_a_library_that_is_cut_short(root):
     matrix = stacks.needing(root, NEEDS)
     root.library("/usr/lib/libfast.so.1", ["fast"])
     root.write("/usr/lib/libfast.so.1", root.at("/usr/lib/libfast.so.1").read_bytes()[:5000])
-    root.judge(matrix).only("fail", "library-damaged", "libfast.so.1", "cut short")
+    root.judge(matrix).only("fail", "library-damaged", "libfast.so.1", "truncated")
 
 
 def test_an_empty_file_that_nothing_loads_only_warns(root):
