@@ -8,6 +8,9 @@ from pathlib import Path
 import nox
 
 ROOT = Path(__file__).parent
+# Many tests wait for a deadline, a download or the engine, so an extra worker is of use.
+WORKERS = (os.cpu_count() or 1) + 1
+
 nox.options.sessions = ["lint", "tests"]
 
 
@@ -64,7 +67,7 @@ def tests(session: nox.Session) -> None:
     install(session, "[test]")
     # Hundreds of tests start the command, and without bytecode each would compile it again.
     session.run(
-        "pytest", "-n", "auto", "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None}
+        "pytest", "-n", str(WORKERS), "-rs", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None}
     )
 
 

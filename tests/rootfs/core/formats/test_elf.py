@@ -159,7 +159,8 @@ def test_files_for_other_cpus_are_foreign(linker: Linker) -> None:
 
 
 @pytest.mark.parametrize(
-    ("keep", "reason"), [(0, "too short"), (63, "too short"), (100, "cut"), (5000, "cut")]
+    ("keep", "reason"),
+    [(0, "too short"), (63, "too short"), (100, "truncated"), (5000, "truncated")],
 )
 def test_a_file_that_is_cut_short_says_so(linker: Linker, keep: int, reason: str) -> None:
     with pytest.raises(ElfError, match=reason):

@@ -268,7 +268,7 @@ def test_a_kernel_runs_only_when_asked(health, tmp_path):
     assert "A test kernel gave correct results" in health("", "--kernel", "--timeout=50")
     wrong = health("", "--kernel", "--timeout=50", FAULT="cuLaunchKernel:wrong")
     assert wrong.startswith("unhealthy: gpu-kernel: On cuda:0, wrong values")
-    assert "unhealthy: gpu-start: On cuda, cuInit returns error 802" in health(
+    assert "unhealthy: gpu-start: On cuda, cuInit gives error 802" in health(
         "", "--kernel", FAULT="cuInit:802"
     )
     assert "(warning) gpu-kernel" in health("", "--kernel", FAULT="cuMemAlloc:2")

@@ -31,5 +31,7 @@ def test_the_tables_agree_with_themselves():
         assert spec.code or not (spec.call and spec.call.style in ("returns", "fills"))
     modules = [framework.module for framework in FRAMEWORKS]
     assert all(
-        modules.index(earlier) < modules.index(f.module) for f in FRAMEWORKS for earlier in f.after
+        modules.index(earlier) < modules.index(f.module)
+        for f in FRAMEWORKS
+        for earlier in f.imports_first
     )
