@@ -6,6 +6,7 @@ subcommand.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import signal
 import sys
@@ -47,12 +48,25 @@ exit status:
   2  bad usage or matrix
   3  a target could not be inspected"""
 _INTERRUPTED_STATUS = 128 + signal.SIGINT  # as a shell reports it
+# Most objects are modules and facts, which live to the end, so searching for cycles finds little.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's own, and return the exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    if argv is not None:
+        return _run(list(argv))
 
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        return _run(sys.argv[1:])
+    finally:
+        # This process is ending. Ctrl-C could only add a traceback, and a collection only time.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        gc.freeze()
+
+
+def _run(words: list[str]) -> int:
     # `health` has exit statuses of its own, for bad usage too.
     if words[:1] == ["health"]:
         from envcheck.cli import health
@@ -63,9 +77,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run_and_report_errors(words)
     except KeyboardInterrupt:
         return _INTERRUPTED_STATUS
-    finally:
-        if argv is None:  # this process is ending, and Ctrl-C could now only add a traceback
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _run_and_report_errors(words: list[str]) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import BY_NAME
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import Copy
-from envcheck.core.facts.python import Build
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import format_line
 from envcheck.core.version import version_numbers

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar, cast
 
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryKind, EntryPoint, Probe
-from envcheck.core.facts.python import Build
 from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.ecosystem import SSH_LAUNCHERS
 from envcheck.core.frameworks.registry import BY_PACKAGE, STANDS_FOR

@@ -10,6 +10,7 @@ import typing
 from enum import Enum
 from typing import Any
 
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.collectives import CollectiveConfig
 from envcheck.core.facts.target import Activation, Facts, Gap, Measurement, Settings, System
 from envcheck.core.findings import Finding
@@ -30,6 +31,7 @@ _RELEASED_NAMES: dict[type, str] = {
     Measurement: "facts.Figure",
     CollectiveConfig: "collectives.Way",
     Node: "records.Node",
+    Build: "python.Build",
 }
 _REQUIRED_IN_A_FINDING = [
     "target",

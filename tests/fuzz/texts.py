@@ -6,7 +6,7 @@ import posixpath
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import DIRECTORY, FILE, FileInfo, FileSystem
-from envcheck.core.formats import metadata, modulefiles, mpi_settings
+from envcheck.core.formats import constants, modulefiles, mpi_settings
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
 from envcheck.core.job.entrypoint import read_wrapper
 from envcheck.core.plan import Launch, Plan
@@ -109,9 +109,9 @@ def dpkg_and_conda(data):
 def settings_and_constants(data):
     text = as_text(data)
     assert all(
-        name in text for name in (*metadata.parse_settings(text), *metadata.parse_macros(text))
+        name in text for name in (*constants.parse_settings(text), *constants.parse_macros(text))
     )
-    metadata.parse_literals(text)
+    constants.parse_literals(text)
 
 
 @harness([">= v12.4, <13,!=12.5.x", "~=2.21", "===2.6.0+cu124", "*"], RangeError)

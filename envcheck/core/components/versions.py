@@ -11,7 +11,8 @@ from envcheck.core.components.recorded_files import has_recorded_hash
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Distribution
-from envcheck.core.formats.metadata import Claims, parse_macros
+from envcheck.core.formats.constants import parse_macros
+from envcheck.core.formats.metadata import Claims
 from envcheck.core.formats.sonames import library_name
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.version import version_numbers, versions_agree

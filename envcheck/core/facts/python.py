@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from envcheck.core.compat import Literal
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.kinds import Accelerator
 
 Installer = Literal["pip", "conda", "debian"]
 
@@ -36,21 +36,6 @@ class Clobber:
     distributions: tuple[str, ...]  # two of "name version"
     files: tuple[str, ...]
     winner: str | None = None  # None if the files match neither, or both in turn
-
-
-@dataclass(frozen=True)
-class Build:
-    """What a framework was built for."""
-
-    framework: str
-    accelerator: Accelerator | None  # None if that cannot be told
-    accelerator_version: str = ""
-    evidence: tuple[str, ...] = ()
-    # Versions of distributions that it was built with
-    stamps: dict[str, str] = field(default_factory=dict)
-    # Releases of components that it must not be below
-    libraries: dict[str, str] = field(default_factory=dict)
-    opens: tuple[str, ...] = ()  # the libraries that it opens once it uses a GPU
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Mapping, NamedTuple, Sequence
 from envcheck.core.compat import Literal
 
 if TYPE_CHECKING:  # `envcheck health` imports this module, and has no use for these
-    from envcheck.core.facts.python import Build
+    from envcheck.core.facts.builds import Build
     from envcheck.core.filesystem import FileSystem
     from envcheck.core.frameworks.protocols import ImportSimulation
     from envcheck.core.kinds import Stack

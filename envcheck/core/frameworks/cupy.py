@@ -10,8 +10,8 @@ import posixpath
 import re
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
 
-from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import parse_literals
+from envcheck.core.facts.builds import Build
+from envcheck.core.formats.constants import parse_literals
 from envcheck.core.frameworks.base import CudaMarker, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames
 from envcheck.core.version import version_numbers

@@ -11,7 +11,7 @@ import json
 from typing import TYPE_CHECKING, Sequence
 
 from envcheck.core.compat import Literal
-from envcheck.core.facts.python import Build
+from envcheck.core.facts.builds import Build
 from envcheck.core.frameworks.base import Framework, RankLauncher
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import posixpath
 import re
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
-from envcheck.core.facts.python import Build
+from envcheck.core.facts.builds import Build
 from envcheck.core.frameworks.base import CudaMarker, Enforcement, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames, read_cudnn_floor
 from envcheck.core.kinds import GPU_STACKS

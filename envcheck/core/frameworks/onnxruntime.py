@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import parse_literals
+from envcheck.core.facts.builds import Build
+from envcheck.core.formats.constants import parse_literals
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.kinds import Stack
 from envcheck.core.version import version_numbers

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Mapping, Sequence
 
 from envcheck.core.compat import Protocol
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import Route
-from envcheck.core.facts.python import Build
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.loader.binaries import Binary
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import parse_literals
+from envcheck.core.facts.builds import Build
+from envcheck.core.formats.constants import parse_literals
 from envcheck.core.frameworks.base import Framework
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
-from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import parse_macros
+from envcheck.core.facts.builds import Build
+from envcheck.core.formats.constants import parse_macros
 from envcheck.core.frameworks.base import Enforcement, Framework
 from envcheck.core.frameworks.cuda_libraries import cuda_sonames, read_cudnn_floor
 

@@ -11,8 +11,8 @@ import re
 import time
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
-from envcheck.core.facts.python import Build
-from envcheck.core.formats.metadata import parse_literals
+from envcheck.core.facts.builds import Build
+from envcheck.core.formats.constants import parse_literals
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.base import BundledRocm, CudaMarker, Distributed, Framework
 from envcheck.core.kinds import Accelerator, Stack

@@ -5,6 +5,7 @@ Beside it are `envcheck/core`, `pynvml.py`, `matrix.json` and the transport's `b
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import sys
@@ -32,6 +33,8 @@ class BundleFiles(Dict[str, str]):
 
 
 def main(words: list[str], loader: Any) -> int:
+    gc.disable()  # the process is too short-lived for cycles to add up
+
     boot = importlib.import_module("boot")
     sys.meta_path.insert(0, boot.Sources(BundleFiles(loader)))
 
@@ -61,4 +64,6 @@ def main(words: list[str], loader: Any) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:], globals()["__loader__"]))
+    status = main(sys.argv[1:], globals()["__loader__"])
+    gc.freeze()  # Python would look for cycles once more as it exits
+    sys.exit(status)

@@ -11,6 +11,7 @@ those records.
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import os
 import re
@@ -493,6 +494,8 @@ def report_from_libcuda() -> bool:
 
 
 def main() -> None:
+    gc.disable()  # the process is too short-lived for cycles to add up
+
     seconds_left = float(sys.argv[1]) - time.monotonic()
     signal.setitimer(signal.ITIMER_REAL, max(0.001, seconds_left))
 

@@ -7,8 +7,8 @@ from typing import Iterable
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import Copy, Problem
-from envcheck.core.facts.python import Build
 from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.sonames import stem

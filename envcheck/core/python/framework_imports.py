@@ -6,8 +6,8 @@ import posixpath
 from fnmatch import fnmatchcase
 from typing import Mapping, Sequence
 
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import Problem, Route
-from envcheck.core.facts.python import Build
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import MappedFile

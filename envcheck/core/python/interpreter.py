@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
-from envcheck.core.formats.metadata import parse_macros, parse_settings
+from envcheck.core.formats.constants import parse_macros, parse_settings
 from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import Process

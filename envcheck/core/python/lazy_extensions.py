@@ -12,8 +12,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Callable, Iterator, Tuple
 
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryPoint, Problem
-from envcheck.core.facts.python import Build
 from envcheck.core.formats.mangling import is_python_symbol
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.loader.simulation import LoadSimulation

@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import FileSystem, absolute_path
-from envcheck.core.formats.metadata import parse_literals, parse_settings
+from envcheck.core.formats.constants import parse_literals, parse_settings
 from envcheck.core.python.interpreter import Interpreter, find_stdlib_archives
 from envcheck.core.version import version_numbers
 

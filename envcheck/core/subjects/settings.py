@@ -7,7 +7,7 @@ import re
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.target import Settings
 from envcheck.core.filesystem import FileSystem, Unreadable
-from envcheck.core.formats.metadata import parse_settings
+from envcheck.core.formats.constants import parse_settings
 from envcheck.core.loader.host_libraries import GKE_DIRECTORY
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext

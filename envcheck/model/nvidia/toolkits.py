@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.facts.python import Build
 from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.subjects.nvidia.data import FIRST_RELEASE, JETPACK_RELEASES, Toolkit
 from envcheck.core.version import version_numbers

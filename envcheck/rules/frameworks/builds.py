@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envcheck.core.facts.python import Build
+from envcheck.core.facts.builds import Build
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case

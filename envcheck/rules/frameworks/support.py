@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryPoint
-from envcheck.core.facts.python import Build
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.ecosystem import GPU_PACKAGES
 from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS

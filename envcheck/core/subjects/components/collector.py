@@ -11,8 +11,8 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.python import Python
 from envcheck.core.filesystem import Unreadable
+from envcheck.core.formats.constants import parse_settings
 from envcheck.core.formats.elf import ElfError, TruncatedElf
-from envcheck.core.formats.metadata import parse_settings
 from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.components.programs import find_programs

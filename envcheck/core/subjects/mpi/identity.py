@@ -11,7 +11,7 @@ import sys
 from typing import Iterator
 
 from envcheck.core.facts.mpi import Family, MpiLibrary
-from envcheck.core.formats.metadata import parse_macros
+from envcheck.core.formats.constants import parse_macros
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.process.protocol import read_probe_script

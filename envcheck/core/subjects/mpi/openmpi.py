@@ -9,8 +9,8 @@ from dataclasses import replace
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Plugin, Setting, Ucx
 from envcheck.core.filesystem import absolute_path
+from envcheck.core.formats.constants import parse_macros
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.formats.metadata import parse_macros
 from envcheck.core.formats.mpi_settings import mca_boolean, mca_list_allows, mca_parameters
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary

@@ -12,7 +12,8 @@ from typing import Iterable, Iterator
 
 from envcheck.core.components.packages import DPKG, Package
 from envcheck.core.components.versions import VersionEvidence
-from envcheck.core.formats.metadata import dpkg_versions, parse_literals, parse_macros
+from envcheck.core.formats.constants import parse_literals, parse_macros
+from envcheck.core.formats.metadata import dpkg_versions
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.frameworks.base import BundledRocm
 from envcheck.core.frameworks.registry import BY_PACKAGE
