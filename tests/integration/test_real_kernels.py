@@ -122,6 +122,16 @@ def test_the_arithmetic_is_right_and_the_cpu_is_never_taken_for_a_gpu(
     ), said
 
 
+def test_paddle_computes_on_the_cpu_and_refuses_a_gpu_that_it_was_not_built_for():
+    site = installed("paddlepaddle", "setuptools")
+
+    on_cpu = probe(site, "paddle", "cpu")
+    on_gpu = probe(site, "paddle", "gpu")
+
+    assert (on_cpu["result"], len(on_cpu["checked"])) == ("ok", 3), on_cpu
+    assert on_gpu["result"] == "error", on_gpu
+
+
 def test_real_torch_over_a_driver_that_it_cannot_use(tmp_path):
     doubles.libcuda(tmp_path)
     site = installed("torch", "torchvision")
