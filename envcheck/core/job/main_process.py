@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 
 from envcheck.core.job import programs
+from envcheck.core.process.leftovers import read_proc_file
 
 _INITS = (*programs.INITS, "init")
 _WAITS_FOR_CHILD = (*programs.SHELLS, *programs.WRAPPERS, "su")
@@ -25,7 +26,7 @@ class MainProcess(NamedTuple):
 def read_main_process() -> MainProcess:
     """Return process 1, or what it runs if it is an init, a shell or a wrapper. Raises OSError."""
     pid = _find_main_pid()
-    env = parse_environ(_read_proc_file(pid, "environ"))
+    env = parse_environ(read_proc_file(pid, "environ"))
     workdir = os.readlink(f"/proc/{pid}/cwd")
     program, _ = _read_program_and_script(pid)
     return MainProcess(env, workdir, is_shell=program in programs.SHELLS)
@@ -69,7 +70,7 @@ def _list_children() -> dict[int, list[int]]:
 
         pid = int(name)
         try:
-            fields = _read_proc_file(pid, "stat").rpartition(b")")[2].split()
+            fields = read_proc_file(pid, "stat").rpartition(b")")[2].split()
         except OSError:  # it has ended
             continue
 
@@ -84,12 +85,7 @@ def _list_children() -> dict[int, list[int]]:
 
 def _read_program_and_script(pid: int) -> tuple[str, str]:
     """Return the file names in the first two words of a command line, without leading dashes."""
-    cmdline = os.fsdecode(_read_proc_file(pid, "cmdline"))
+    cmdline = os.fsdecode(read_proc_file(pid, "cmdline"))
     program, _, arguments = cmdline.partition("\0")
     script = arguments.partition("\0")[0]
     return os.path.basename(program).lstrip("-"), os.path.basename(script).lstrip("-")
-
-
-def _read_proc_file(pid: int, name: str) -> bytes:
-    with open(f"/proc/{pid}/{name}", "rb") as file:
-        return file.read()

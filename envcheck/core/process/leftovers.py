@@ -52,7 +52,7 @@ class Descendants:
     def _is_running_descendant(self, pid: int) -> bool:
         try:
             # These start at field 3 of proc_pid_stat(5), after the command's name in brackets.
-            fields = _read_proc_file(pid, "stat").rpartition(b")")[2].split()
+            fields = read_proc_file(pid, "stat").rpartition(b")")[2].split()
             is_zombie = fields[0] == b"Z"
             parent = int(fields[1])
             thread_count = int(fields[17])
@@ -61,7 +61,7 @@ class Descendants:
                 return False
             if parent == os.getpid():
                 return True
-            return self._mark_pattern.search(_read_proc_file(pid, "limits")) is not None
+            return self._mark_pattern.search(read_proc_file(pid, "limits")) is not None
         except (OSError, IndexError):  # it has ended
             return False
 
@@ -108,6 +108,6 @@ def _reap_children() -> int:
     return count
 
 
-def _read_proc_file(pid: int, name: str) -> bytes:
+def read_proc_file(pid: int, name: str) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()

@@ -212,11 +212,6 @@ class Engine:
         return f"the {self.name} engine cannot be reached: {cause}\n{fix}"
 
 
-def has_option(options: Sequence[str], *prefixes: str) -> bool:
-    """Return whether any of the engine options starts with one of these prefixes."""
-    return any(option.startswith(prefixes) for option in options)
-
-
 def _find_program(name: str | None) -> str:
     if name is not None and name not in ENGINES:
         raise UsageError(f"the engine is {' or '.join(ENGINES)}, not {name!r}")

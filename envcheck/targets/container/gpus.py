@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envcheck.core.loader.host_libraries import GPU_MARKER_PATHS, NVIDIA_MARKER_PATHS
-from envcheck.targets.container.engine import has_option
+from envcheck.targets.tool_options import has_option
 
 ROOT = Path("/")
 _CDI_DIRECTORIES = ("etc/cdi", "var/run/cdi")

@@ -16,7 +16,7 @@ from envcheck.core.plan import Launch, Plan
 from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
 from envcheck.targets.container import gpus
-from envcheck.targets.container.engine import PID_LABEL, Engine, has_option
+from envcheck.targets.container.engine import PID_LABEL, Engine
 from envcheck.targets.container.engine_images import (
     InspectRecord,
     find_or_pull_image,
@@ -33,6 +33,7 @@ from envcheck.targets.container.references import (
     shorten_reference,
 )
 from envcheck.targets.hosts_file import HOSTNAME_ADDRESS
+from envcheck.targets.tool_options import has_option
 from envcheck.targets.transport.collector import CollectorNotStarted
 from envcheck.targets.transport.prefix import CannotRun, TryAgain
 from envcheck.targets.transport.process import Command

@@ -16,6 +16,7 @@ from typing import IO, cast
 from envcheck.errors import TargetError, UsageError
 from envcheck.targets.slurm import tools
 from envcheck.targets.slurm.tools import NodeState
+from envcheck.targets.tool_options import has_option
 from envcheck.targets.transport.process import Command, removing_afterwards, start_process
 
 _QUEUE_TIMEOUT = 60  # seconds
@@ -85,7 +86,7 @@ class Allocation:
         return Command(["srun", *options, *argv], tools.build_environment(self.cluster))
 
     def _choose_gpu_options(self) -> list[str]:
-        if not any(self.gpus.values()) or _has_option(self.options, _GPU_OPTION_PREFIXES):
+        if not any(self.gpus.values()) or has_option(self.options, *_GPU_OPTION_PREFIXES):
             return []
         if self.gpus_per_node:
             return [f"--gres=gpu:{self.gpus_per_node}"]
@@ -168,7 +169,7 @@ def _choose_default_options(nodes: Sequence[NodeState], user_options: Sequence[s
     node = nodes[0]
     options = [f"--nodes=1-{len(nodes)}", f"--immediate={_QUEUE_TIMEOUT}", "--no-kill", "--no-bell"]
 
-    if not _has_option(user_options, _TIME_OPTION_PREFIXES):
+    if not has_option(user_options, *_TIME_OPTION_PREFIXES):
         limit = min(_TIME_LIMIT_MINUTES, node.max_minutes or _TIME_LIMIT_MINUTES)
         options += [f"--time={limit}", f"--time-min={min(_MIN_TIME_LIMIT_MINUTES, limit)}"]
 
@@ -179,10 +180,6 @@ def _choose_default_options(nodes: Sequence[NodeState], user_options: Sequence[s
             options.append(f"--gres=gpu:{node.gpus}")
 
     return options
-
-
-def _has_option(options: Sequence[str], prefixes: tuple[str, ...]) -> bool:
-    return any(option.startswith(prefixes) for option in options)
 
 
 def _find_queue_timeout(argv: Sequence[str]) -> int:
