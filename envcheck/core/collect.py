@@ -57,6 +57,7 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,
         activation=activation,
+        job=context.job,
     )
     return without_secrets(facts, _without_package_names(launch.env, facts))
 

@@ -6,6 +6,7 @@ import contextlib
 import posixpath
 from typing import Callable, Iterator
 
+from envcheck.core.facts.job import Job
 from envcheck.core.facts.target import Gap, GapTopic
 from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
 from envcheck.core.formats.elf import ElfError
@@ -33,6 +34,7 @@ class TargetContext:
         self.progress = progress
         self.binaries = Binaries(tree)
         self.gaps: list[Gap] = []
+        self.job = Job()  # filled in as its command and its application are read
         self._searches: dict[tuple[Binary | None, str], Search] = {}  # by loader and machine
 
     def add_gap(self, topic: GapTopic, subject: str, reason: str) -> None:

@@ -30,7 +30,7 @@ class Case:
     def declared_imports(self) -> tuple[str, ...]:
         """The modules that the matrix's `imports` stand for, each once."""
         modules = [STANDS_FOR.get(name, name) for name in self.matrix.imports]
-        return tuple(dict.fromkeys(modules))
+        return tuple(dict.fromkeys([*self.facts.job.imports, *modules]))
 
     @property
     def declared_packages(self) -> set[str]:
@@ -81,7 +81,7 @@ class Case:
         if entry.kind == "import":
             return entry.name in self.declared_imports
         if entry.kind == "command":
-            return entry.name in self.matrix.commands
+            return entry.name in (*self.facts.job.programs, *self.matrix.commands)
         return False
 
     def relies_on(self, entry: EntryPoint) -> bool:

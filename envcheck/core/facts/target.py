@@ -13,6 +13,7 @@ from envcheck.core.facts.collectives import Collectives
 from envcheck.core.facts.components import Component, Installation
 from envcheck.core.facts.device import Device
 from envcheck.core.facts.history import History
+from envcheck.core.facts.job import Job
 from envcheck.core.facts.kernels import Kernels
 from envcheck.core.facts.loading import EntryPoint, SearchPath
 from envcheck.core.facts.modules import Modules
@@ -179,6 +180,7 @@ class Facts:
     # A second interpreter, whose frameworks were judged too
     other_python: OtherPython | None = None
     fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
+    job: Job = Job()
 
     @property
     def unapplied(self) -> Activation | None:

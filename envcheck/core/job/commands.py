@@ -33,7 +33,7 @@ _USUAL_BIN_DIRECTORIES = (
 def simulate_commands(context: TargetContext, default: LoadSimulation) -> Iterator[EntryPoint]:
     """Yield an entry point for each command, with what the loader would do to start it."""
     origins: dict[str, Origin] = dict.fromkeys(_discover_commands(context), "discovered")
-    for name in context.plan.commands:
+    for name in (*context.job.programs, *context.plan.commands):
         origins.setdefault(name, "declared")
 
     for name, origin in origins.items():

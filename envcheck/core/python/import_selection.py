@@ -25,7 +25,7 @@ class ImportSelection:
         self._extensions = extensions
 
         declared = [STANDS_FOR.get(name, name) for name in environment.context.plan.imports]
-        self.declared = tuple(dict.fromkeys(declared))
+        self.declared = tuple(dict.fromkeys([*environment.context.job.imports, *declared]))
         self._add_declared_packages()
 
         # The modules of the installed frameworks, in the order of the registry
