@@ -7,6 +7,7 @@ from envcheck.core.engine import Registry, Rule
 
 # Findings of the same outcome are listed in this order.
 _MODULES = (
+    "envcheck.rules.job.start",
     "envcheck.rules.requirements.components",
     "envcheck.rules.requirements.distributions",
     "envcheck.rules.requirements.allowed_rows",
@@ -36,10 +37,12 @@ _MODULES = (
     "envcheck.rules.coverage.unread",
     "envcheck.rules.python.packages",
     "envcheck.rules.python.imports",
+    "envcheck.rules.python.one_process",
     "envcheck.rules.python.interpreter",
     "envcheck.rules.python.extensions",
     "envcheck.rules.python.commands",
     "envcheck.rules.fleet.saved",
+    "envcheck.rules.mpi.prefix",
     "envcheck.rules.mpi.mixed",
     "envcheck.rules.mpi.launcher",
     "envcheck.rules.mpi.gpu",
@@ -51,6 +54,7 @@ _MODULES = (
     "envcheck.rules.kernels.compute",
     "envcheck.rules.kernels.frameworks",
     "envcheck.rules.nvidia.driver_version",
+    "envcheck.rules.nvidia.claims",
     "envcheck.rules.nvidia.forward_compatibility",
     "envcheck.rules.nvidia.architecture",
     "envcheck.rules.nvidia.container",

@@ -1,0 +1,1 @@
+"""Rules about the job that the target runs."""

@@ -1,0 +1,1 @@
+"""Whether an Open MPI that was moved finds its own files."""

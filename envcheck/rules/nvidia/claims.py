@@ -1,0 +1,1 @@
+"""Whether the image states the CUDA release that its job uses."""

@@ -1,0 +1,1 @@
+"""Whether the job's imports work together in one process."""
