@@ -34,7 +34,7 @@ class PythonEntryPoints:
         self._selection = ImportSelection(environment, self._extensions)
         self._locator = ModuleLocator(environment, interpreter, self._selection.frameworks)
         self._has_numpy2 = _has_numpy2(environment)
-        self._simulations: dict[str, LoadSimulation] = {}  # of the imports so far, by module
+        self.simulations: dict[str, LoadSimulation] = {}  # of the imports so far, by module
 
     def plan_real_imports(self) -> dict[str, tuple[str, ...]]:
         """Return each module to import for real, with those that a job would import before it."""
@@ -76,7 +76,7 @@ class PythonEntryPoints:
         lazy_extensions = LazyExtensions(
             self._environment,
             self._extensions,
-            imports=list(self._simulations.values()),
+            imports=list(self.simulations.values()),
             fork_host=self._fork_host,
         )
         for package, files in self._extensions.by_package.items():
@@ -89,9 +89,9 @@ class PythonEntryPoints:
                 if self._importer.find(package) is not None:
                     yield from lazy_extensions.simulate(files)
 
-    def _fork_after(self, modules: tuple[str, ...]) -> LoadSimulation:
+    def fork_after(self, modules: tuple[str, ...]) -> LoadSimulation:
         """Return a new process in which these modules have been imported."""
-        finished = [self._simulations[name] for name in modules if name in self._simulations]
+        finished = [self.simulations[name] for name in modules if name in self.simulations]
         if not finished:
             return self._interpreter.fork()
 
@@ -108,12 +108,12 @@ class PythonEntryPoints:
         owner = self._selection.framework_by_package.get(extension.package, extension.package)
         linked = self._extensions.list_linked_frameworks(extension.path)
 
-        after = tuple(name for name in self._simulations if name == owner or name in linked)
-        return self._fork_after(after), after
+        after = tuple(name for name in self.simulations if name == owner or name in linked)
+        return self.fork_after(after), after
 
     def _simulate_import(self, entry: EntryPoint, result: ImportResult | None) -> EntryPoint:
         entry = replace(entry, after=self._selection.list_prerequisites(entry.name))
-        simulation = self._fork_after(entry.after)
+        simulation = self.fork_after(entry.after)
         simulation.observed_files = None
         if result is not None and result.maps is not None:
             simulation.observe(result.maps)
@@ -129,7 +129,7 @@ class PythonEntryPoints:
         if framework_import is not None and not lacking:
             framework_import.simulate_first_use()
         simulation.open_parts()
-        self._simulations[entry.name] = simulation
+        self.simulations[entry.name] = simulation
 
         entry = replace(
             entry,
@@ -229,7 +229,7 @@ class PythonEntryPoints:
         if real_path in simulation.files and simulation.problems:
             return
 
-        attempt = self._fork_after(entry.after)
+        attempt = self.fork_after(entry.after)
         attempt.observe(tuple(simulation.observed_files or ()))
         attempt.add_observed_libraries()
 
