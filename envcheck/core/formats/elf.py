@@ -8,7 +8,7 @@ loader refuses raises `ElfError`, and so does a damaged one.
 from __future__ import annotations
 
 import struct
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from envcheck.core.filesystem import Blob
 
@@ -60,6 +60,7 @@ SHT_NOBITS = 8
 # extensions in its libc-abis
 _ACCEPTED_ABIS = ((0, 0), (3, 0), (3, 1), (3, 2), (3, 3))
 
+_NAMES_WINDOW = 8192  # bytes of a string table that are read at once
 _FILE_HEADER_SIZE = 64
 _PROGRAM_HEADER = struct.Struct("<IIQQ8xQ16x")  # the fields of `Segment`
 _SECTION_HEADER = struct.Struct("<II16xQQ24x")  # name, type, offset, size
@@ -154,8 +155,30 @@ class StringTable:
         self._bytes_left = MAX_NAMES
 
     def read(self, blob: Blob, offset: int) -> str:
-        name = read_string(blob, self._start + offset)
+        return self._keep(read_string(blob, self._start + offset))
 
+    def read_many(self, blob: Blob, offsets: Iterable[int]) -> dict[int, str]:
+        """Return the names by offset. Those that lie close together take one read of the file."""
+        names = {}
+        window = b""
+        window_offset = 0
+
+        for offset in sorted(offsets):
+            end = window.find(b"\0", offset - window_offset)
+            if end < 0:
+                window = blob.read(self._start + offset, _NAMES_WINDOW)
+                window_offset = offset
+                end = window.find(b"\0")
+
+            if end < 0:  # the name is longer than a window
+                names[offset] = self.read(blob, offset)
+            else:
+                name = window[offset - window_offset : end]
+                names[offset] = self._keep(name.decode("utf-8", "surrogateescape"))
+
+        return names
+
+    def _keep(self, name: str) -> str:
         self._bytes_left -= len(name)
         if self._bytes_left < 0:
             raise ElfError(f"its names take more than the limit of {MAX_NAMES >> 20} MiB")

@@ -1,12 +1,11 @@
 """Reads the dynamic symbols of an ELF file, and their versions.
 
 Definitions are looked up through the file's own GNU hash table, as the loader does, so a library
-costs four bytes of memory for each symbol and no name is read that nothing asks for.
+costs six bytes of memory for each symbol and no name is read that nothing asks for.
 """
 
 from __future__ import annotations
 
-import functools
 import struct
 from array import array
 from typing import Iterator, NamedTuple
@@ -18,11 +17,13 @@ from envcheck.core.formats.elf import (
     Elf,
     ElfError,
     StringTable,
+    TruncatedElf,
     read_bytes,
     read_sections,
     read_string,
     unpack,
 )
+from envcheck.core.formats.elf_hash import GnuHashTable
 
 # These have the names that glibc's elf/elf.h gives them.
 DT_PLTRELSZ = 2
@@ -52,17 +53,13 @@ VERSION_HIDDEN = 0x8000  # a bit in a symbol's version index
 FIRST_VERSION = 2  # the index of the first version that a file defines
 
 MAX_VERSIONS = 0x8000
-MAX_CHAIN = 4096  # linkers keep a hash chain to a few dozen
 MAX_ROWS = 4_000_000  # symbols, or relocations that name one
 
 _ROW_SIZE = 24  # of a symbol, and also of a relocation
-_SYMBOL = "<IBxHQQ"  # name, binding and type, section, value, size
+_SYMBOL = struct.Struct("<IBxHQQ")  # name, binding and type, section, value, size
 _VERDEF = "<2xHH6xII"  # flags, index, distance to its name, distance to the next
 _VERNEED = "<4xIII"  # library, distance to its first version, distance to the next
 _VERNAUX = "<4xHHII"  # flags, index, name, distance to the next
-
-# A table for `bytes.translate` that keeps the lowest bit, which marks the end of a hash chain
-_LOWEST_BIT = bytes(byte & 1 for byte in range(256))
 
 
 class Need(NamedTuple):
@@ -106,14 +103,6 @@ class Definition(NamedTuple):
         return self.version == version or not (self.version or self.hidden)
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def gnu_hash(name: str) -> int:
-    value = 5381
-    for byte in name.encode("utf-8", "surrogateescape"):
-        value = (value * 33 + byte) & 0xFFFFFFFF
-    return value
-
-
 class Symbols:
     """The symbol tables of one file.
 
@@ -124,19 +113,18 @@ class Symbols:
         self._elf = elf
         self._strings_offset = self._find_table(DT_STRTAB)
         self._symbols_offset = self._find_table(DT_SYMTAB)
-        self._versions_offset = self._find_table(DT_VERSYM)
+        versions_offset = self._find_table(DT_VERSYM)
         self._strings = StringTable(self._strings_offset)
 
         # The GNU hash table, or an index by name for a file without one
-        self._first_hashed = 0
-        self._buckets = array("I")
-        self._chains = array("I")
-        self._positions_by_name: dict[str, list[int]] | None = None
+        self._hash_table: GnuHashTable | None = None
+        self._positions_by_name: dict[str, list[int]] = {}
 
         self.base_version = ""  # the file's own name, which no symbol has but a need may ask for
         self.defined_versions = self._read_defined_versions(blob)
         self.needs = self._read_needs(blob)
-        self._count = self._read_hash_table(blob) if self._symbols_offset else 0
+        self.count = self._read_hash_table(blob) if self._symbols_offset else 0
+        self._version_indexes = _read_version_indexes(blob, versions_offset, self.count)
 
     @property
     def has_versions(self) -> bool:
@@ -150,30 +138,24 @@ class Symbols:
 
     def references(self, blob: Blob) -> tuple[Reference, ...]:
         """Return the strong symbols that other files must define."""
-        rows = _read_rows(blob, self._symbols_offset, self._count)
-        # A symbol is twelve 16-bit words, and the fourth is its section, or 0 if it is undefined.
-        sections = memoryview(rows).cast("H")[3::12].tolist()
+        rows = _read_rows(blob, self._symbols_offset, self.count)
         copied = self._find_copied_symbols(blob)
 
+        name_offsets = {}  # by position
+        for position in sorted(copied.union(_list_undefined(rows))):
+            if position < self.count:
+                name_offset, info, _, _, _ = _SYMBOL.unpack_from(rows, _ROW_SIZE * position)
+                if info >> 4 == STB_GLOBAL:
+                    name_offsets[position] = name_offset
+
+        names = self._strings.read_many(blob, name_offsets.values())
+
         references = []
-        for position, section in enumerate(sections):
-            if section and position not in copied:
-                continue
-
-            name_offset, info = struct.unpack_from("<IB", rows, _ROW_SIZE * position)
-            if info >> 4 != STB_GLOBAL:
-                continue
-
-            version_index = self._read_version_index(blob, position) & ~VERSION_HIDDEN
-            need = self.needs.get(version_index, NO_NEED)
-            reference = Reference(
-                name=self._strings.read(blob, name_offset),
-                version=need.version,
-                library=need.library,
-                position=position,
-                copied=position in copied,
-            )
-            references.append(reference)
+        for position, name_offset in name_offsets.items():
+            version_index = self._get_version_index(position) & ~VERSION_HIDDEN
+            library, version, _ = self.needs.get(version_index, NO_NEED)
+            name = names[name_offset]
+            references.append(Reference(name, version, library, position, position in copied))
 
         return tuple(references)
 
@@ -182,47 +164,27 @@ class Symbols:
 
         This does not read the file, and the answer is nearly always empty or right.
         """
-        if self._positions_by_name is not None:
+        if self._hash_table is None:
             return self._positions_by_name.get(name, [])
-        if not self._buckets:
-            return []
-
-        name_hash = gnu_hash(name)
-        index = self._buckets[name_hash % len(self._buckets)] - self._first_hashed
-
-        # An entry of a chain is a symbol's hash, except that its lowest bit ends the chain.
-        positions = []
-        while 0 <= index < len(self._chains):
-            entry = self._chains[index]
-            if entry | 1 == name_hash | 1:
-                positions.append(index + self._first_hashed)
-            if entry & 1:
-                break
-            index += 1
-
-        return positions
+        return self._hash_table.find(name)
 
     def definitions(self, blob: Blob, name: str) -> Iterator[Definition]:
         """Yield the exported symbols of this name, one for each version."""
         for position in self.candidates(name):
-            row_offset = self._symbols_offset + _ROW_SIZE * position
-            name_offset, info, section, address, size = unpack(_SYMBOL, blob, row_offset)
+            row = read_bytes(blob, self._symbols_offset + _ROW_SIZE * position, _ROW_SIZE)
+            name_offset, info, section, address, size = _SYMBOL.unpack(row)
 
             is_exported = section and info >> 4 != STB_LOCAL
             if not is_exported or read_string(blob, self._strings_offset + name_offset) != name:
                 continue
 
-            raw_index = self._read_version_index(blob, position)
+            raw_index = self._get_version_index(position)
             index = raw_index & ~VERSION_HIDDEN
             # A program's copy of some data has the version that the program needs.
             version = self.defined_versions.get(index) or self.needs.get(index, NO_NEED).version
-            yield Definition(
-                version=version,
-                hidden=raw_index != index,
-                oldest=index <= FIRST_VERSION,
-                address=address,
-                size=size,
-            )
+            is_hidden = raw_index != index
+            is_oldest = index <= FIRST_VERSION
+            yield Definition(version, is_hidden, is_oldest, address, size)
 
     def read_string_table(self, blob: Blob) -> bytes:
         """Return the whole string table, for the rare search by part of a name."""
@@ -275,30 +237,20 @@ class Symbols:
             return 0
         return self._elf.offset(self._elf.tags[tag])
 
-    def _read_version_index(self, blob: Blob, position: int) -> int:
-        if not self._versions_offset:
+    def _get_version_index(self, position: int) -> int:
+        if self._version_indexes is None:
             return VER_NDX_GLOBAL
-
-        (index,) = unpack("<H", blob, self._versions_offset + 2 * position)
-        return int(index)
+        if position >= len(self._version_indexes):
+            raise TruncatedElf()
+        return self._version_indexes[position]
 
     def _read_hash_table(self, blob: Blob) -> int:
         """Read the table, and return the number of symbols, which the dynamic section lacks."""
         if DT_GNU_HASH not in self._elf.tags:
             return self._index_by_name(blob)
 
-        start = self._find_table(DT_GNU_HASH)
-        bucket_count, self._first_hashed, bloom_words = unpack("<III", blob, start)
-        buckets_offset = start + 16 + 8 * bloom_words
-        self._buckets.frombytes(read_bytes(blob, buckets_offset, 4 * bucket_count))
-
-        last_chain = max(self._buckets, default=0)
-        if last_chain < max(self._first_hashed, 1):
-            return self._count_without_exports(blob)
-
-        chains_offset = buckets_offset + 4 * bucket_count
-        self._chains.frombytes(_read_chains(blob, chains_offset, last_chain - self._first_hashed))
-        return int(self._first_hashed) + len(self._chains)
+        self._hash_table = GnuHashTable(blob, self._find_table(DT_GNU_HASH))
+        return self._hash_table.symbol_count or self._count_without_exports(blob)
 
     def _count_without_exports(self, blob: Blob) -> int:
         """Return the number of symbols if none is exported. GNU ld then does not count the rest."""
@@ -317,8 +269,7 @@ class Symbols:
         (count,) = unpack("<4xI", blob, self._find_table(DT_HASH))
         rows = _read_rows(blob, self._symbols_offset, count)
 
-        self._positions_by_name = {}
-        for position, row in enumerate(struct.iter_unpack(_SYMBOL, rows)):
+        for position, row in enumerate(_SYMBOL.iter_unpack(rows)):
             name_offset, _, section, _, _ = row
             if section:
                 name = self._strings.read(blob, name_offset)
@@ -368,22 +319,20 @@ def _read_rows(blob: Blob, offset: int, count: int) -> bytes:
     return read_bytes(blob, offset, _ROW_SIZE * count)
 
 
-def _read_chains(blob: Blob, offset: int, last_chain: int) -> bytes:
-    """Return all chains of a GNU hash table, given the index at which the last one starts."""
-    for last_index in range(last_chain, last_chain + MAX_CHAIN):
-        (entry,) = unpack("<I", blob, offset + 4 * last_index)
-        if entry & 1:
-            break
-    else:
-        raise ElfError("its symbol hash table is not terminated")
+def _list_undefined(rows: bytes) -> list[int]:
+    """Return the positions of the symbols that are in no section."""
+    # A symbol is twelve 16-bit words, and the fourth is its section.
+    sections = memoryview(rows).cast("H")[3::12]
+    return [position for position, section in enumerate(sections) if not section]
 
-    chains = read_bytes(blob, offset, 4 * (last_index + 1))
 
-    # Refuse any overlong chain now, or each lookup would walk through the damage.
-    end_marks = chains[::4].translate(_LOWEST_BIT)
-    if bytes(MAX_CHAIN) in end_marks:
-        raise ElfError("its symbol hash table is not terminated")
-    return chains
+def _read_version_indexes(blob: Blob, offset: int, count: int) -> array[int] | None:
+    """Return each symbol's version index, as far as the file goes, or None if it has no table."""
+    if not offset:
+        return None
+
+    count = min(count, MAX_ROWS, (blob.size - offset) // 2)
+    return array("H", blob.read(offset, 2 * count))
 
 
 def _walk_linked_list(blob: Blob, offset: int, layout: str) -> Iterator[tuple[int, list[int]]]:

@@ -49,6 +49,7 @@ class Binder:
 
     def __init__(self) -> None:
         self._suppliers: dict[tuple[str, str], Binary] = {}  # by the symbol's name and version
+        self._parsed: set[Binary] = set()
 
     def find_unbound(self, process: Process, load: LoadResult, now: bool) -> list[Unbound]:
         """Return what the newly mapped files of a load do not get, or raise Damaged.
@@ -56,8 +57,10 @@ class Binder:
         `now` is RTLD_NOW, which Python's import and ctypes both use.
         """
         for mapped in load.mapped + load.scope:
-            with _blaming_damage_on(mapped):
-                mapped.binary.references  # noqa: B018 (parses the tables)
+            if mapped.binary not in self._parsed:
+                with _blaming_damage_on(mapped):
+                    mapped.binary.references  # noqa: B018 (parses the tables)
+                self._parsed.add(mapped.binary)
 
         missing_versions: list[Unbound] = []
         for mapped in load.mapped:
@@ -95,7 +98,8 @@ class Binder:
         }
 
         # Whether any file supplies a symbol does not depend on the order, so the likely go first.
-        for provider in consumer.needs + load.scope:
+        largest_first = sorted(consumer.needs, key=lambda need: -need.binary.symbols.count)
+        for provider in dict.fromkeys(largest_first + load.scope):
             if not wanted:
                 break
             if provider is consumer:
