@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.speed import inputs, rows
+from benchmarks.speed.growth import growth
 from benchmarks.speed.scale import scale
 from benchmarks.speed.table import render
 from benchmarks.speed.tools import tools
@@ -24,6 +25,7 @@ ROWS = {
     "exec": rows.execute,
     "health": rows.health,
     "scale": scale,
+    "growth": growth,
     "tools": tools,
     "archive": rows.archive,  # last, since it pushes the root out of the page cache
 }

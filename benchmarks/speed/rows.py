@@ -66,15 +66,13 @@ def static() -> Result:
         costs = in_turns([validating("`static`, folder", root), ldd], 5)
     ours, theirs = costs.values()
     work = "Tier `static`, one host"
+    ratio = ours.wall / theirs.wall
     return Result(
         [
             Verdict(
-                work,
-                "no slower than `ldd -r`",
-                f"{ours.wall / theirs.wall:.2f} of it",
-                ours.wall <= theirs.wall,
+                work, "at most 0.6 of the time of `ldd -r`", f"{ratio:.2f} of it", ratio <= 0.6
             ),
-            Verdict(work, "under 300 MB", f"{ours.megabytes:.0f} MB", ours.megabytes < 300),
+            Verdict(work, "under 150 MB", f"{ours.megabytes:.0f} MB", ours.megabytes < 150),
         ],
         costs,
     )
