@@ -2,8 +2,6 @@
 
 import math
 
-import charset_normalizer
-
 _ENCODINGS = [
     "utf_8",
     "cp1252",
@@ -21,6 +19,8 @@ _DOS_END_OF_FILE = "\x1a"  # Ctrl-Z
 
 def decode_text(data: bytes) -> str | None:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252. Return None if the bytes are not text."""
+    import charset_normalizer  # it takes long to import, and many runs read no such file
+
     # The library is tuned for prose. Left to itself, it rejects a short file that is mostly
     # punctuation, and may rank Windows-1252 above valid UTF-8.
     matches = charset_normalizer.from_bytes(

@@ -49,6 +49,7 @@ class FileInfo(NamedTuple):
     executable: bool = False
     identity: Any = None  # the same for hard links to one file
     mode: int | None = None  # the permission bits; None if they are not known
+    owner: tuple[int, int] | None = None  # the uid and the gid
 
 
 class Blob:
@@ -80,6 +81,7 @@ class FileSystem(ABC):
         # For a path whose parent has no links: where it leads, and through how many links
         self._resolved: dict[str, tuple[str | None, int]] = {}
         self._real_directories = {"/"}
+        self._regular_files: dict[str, FileInfo] = {}  # those seen so far, by their real path
         # The paths that gave an I/O error, as opposed to a lack of permission
         self.damaged: list[str] = []
 
@@ -196,13 +198,20 @@ class FileSystem(ABC):
         return paths
 
     def _lstat_or_none(self, path: str) -> FileInfo | None:
+        if path in self._regular_files:
+            return self._regular_files[path]
+
         try:
-            return self._lstat(path)
+            info = self._lstat(path)
         except OSError as error:
             self._raise_unless_absent(path, error)
+            return None
         except ValueError:  # a NUL byte, which no name holds
-            pass
-        return None
+            return None
+
+        if info.kind == FILE:
+            self._regular_files[path] = info
+        return info
 
     def _raise_unless_absent(self, path: str, error: OSError) -> None:
         if error.errno not in _ABSENT_ERRNOS:
@@ -215,7 +224,8 @@ class FileSystem(ABC):
         return Unreadable(path, error.strerror or str(error))
 
     def _resolve(self, path: str, budget: _LinkBudget) -> str | None:
-        if path in self._resolved:
+        parent, _, last_name = path.rpartition("/")
+        if parent in self._real_directories and parent != "/" and last_name not in ("", ".", ".."):
             return self._resolve_last_name(path, budget)
 
         current: str | None = "/"
@@ -307,6 +317,7 @@ class DirectoryFileSystem(FileSystem):
             executable=bool(mode & 0o111),
             identity=(status.st_dev, status.st_ino),
             mode=mode,
+            owner=(status.st_uid, status.st_gid),
         )
 
     def _list(self, directory: str) -> dict[str, str]:
@@ -336,10 +347,10 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def _classify_entry(entry: os.DirEntry[str]) -> str:
+    if entry.is_file(follow_symlinks=False):
+        return FILE
     if entry.is_symlink():
         return LINK
-    if entry.is_file():
-        return FILE
     if entry.is_dir():
         return DIRECTORY
     return OTHER

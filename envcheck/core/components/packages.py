@@ -70,7 +70,7 @@ class Packages:
     def _find_conda_prefix(self, path: str) -> str | None:
         """Return the directory of the conda environment that a file is in, if any."""
         directory = posixpath.dirname(path)
-        while directory != "/":
+        while directory.strip("/"):
             if self._filesystem.is_directory(directory + "/conda-meta"):
                 return directory
             directory = posixpath.dirname(directory)

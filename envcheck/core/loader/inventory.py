@@ -40,7 +40,10 @@ class Inventory:
         self._context = context
         self._tree = context.tree
         self._walked: set[str] = set()
+        self._known_paths: set[str] = set()
         self._by_stem: dict[str, list[str]] = {}
+        self._by_name: dict[str, list[str]] = {}
+        self._by_ancestor: dict[str, list[str]] = {}  # under each directory above it
 
         self.paths: list[str] = []  # their directories have no links, but the files may be links
         self.site_directories: list[str] = []  # every Python's site-packages
@@ -77,11 +80,11 @@ class Inventory:
 
     def find_by_name(self, name: str) -> list[str]:
         """Return the paths of the libraries with exactly this file name."""
-        return [path for path in self.find_by_stem(stem(name)) if posixpath.basename(path) == name]
+        return list(self._by_name.get(name, ()))
 
     def find_under(self, folder: str) -> list[str]:
         """Return the paths of the libraries at any depth below a directory."""
-        return [path for path in self.paths if is_within(path, folder)]
+        return list(self._by_ancestor.get(folder.rstrip("/"), ()))
 
     def _walk(
         self, top: str, *, deep: bool, is_used_by_job: bool, deadline: float | None = None
@@ -129,14 +132,19 @@ class Inventory:
                 continue
 
             path = posixpath.join(directory, name)
-            library_stem = stem(path)
-            if not library_stem:
-                continue
+            if stem(path) and path not in self._known_paths:
+                self._add_library(path)
 
-            known_paths = self._by_stem.setdefault(library_stem, [])
-            if path not in known_paths:
-                known_paths.append(path)
-                self.paths.append(path)
+    def _add_library(self, path: str) -> None:
+        self.paths.append(path)
+        self._known_paths.add(path)
+        self._by_stem.setdefault(stem(path), []).append(path)
+        self._by_name.setdefault(posixpath.basename(path), []).append(path)
+
+        ancestor = path
+        while ancestor:  # the root is ""
+            ancestor = ancestor.rpartition("/")[0]
+            self._by_ancestor.setdefault(ancestor, []).append(path)
 
 
 def _list_subdirectories(directory: str, entries: dict[str, str]) -> list[str]:

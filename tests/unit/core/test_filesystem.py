@@ -20,6 +20,7 @@ from envcheck.core.filesystem import (
     OTHER,
     Blob,
     DirectoryFileSystem,
+    FileInfo,
     Unreadable,
     absolute_path,
     is_within,
@@ -115,7 +116,7 @@ def test_a_loop_is_told_from_a_dangling_link(tmp_path: Path) -> None:
             {},
             path != "/dangling",
         )
-    assert tree.lstat("/a") == (LINK, 0, "b", False, None, None)
+    assert tree.lstat("/a") == FileInfo(LINK, target="b")
 
 
 @pytest.mark.parametrize(
