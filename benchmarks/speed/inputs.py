@@ -14,10 +14,10 @@ from pathlib import Path
 from envcheck.core.plan import DOCKER_PATH
 from tests.support.archives import config
 from tests.support.files import Files
-from tests.support.images import cached, run
+from tests.support.images import base_tar, cached, run
 from tests.support.needs import need_docker, need_tool, works
 from tests.support.real_wheels import installed
-from tests.support.roots import SITES, Root, need_sandbox
+from tests.support.roots import SITES, need_sandbox
 
 SITE = SITES["bookworm"]
 IMAGE = "envcheck-bench:torch"
@@ -46,12 +46,17 @@ def remove() -> None:
 
 
 def root() -> Path:
-    """Debian 12 with torch and torchvision, and the bytecode of all that the rows import."""
+    """Debian 12 with torch and torchvision, and the bytecode of all that the rows import.
+
+    The tests' own root is pruned of half its libraries, so this one is unpacked whole.
+    """
 
     def make(folder: Path) -> None:
         need_sandbox()
-        folder.mkdir()
-        made = Root(folder)
+        made = Files(folder / "root", SITE)
+        made.folder.mkdir(parents=True)
+        run("tar", "-xf", base_tar("bookworm"), "--directory", made.folder, "--exclude=./dev/*")
+
         made.at("").mkdir(parents=True, exist_ok=True)
         run("cp", "-al", f"{installed('torch', 'torchvision')}/.", made.at(""))
         writable = (
@@ -67,7 +72,7 @@ def root() -> Path:
         )
         run("bwrap", "--unshare-all", *writable, "/usr/bin/python3", "-Ic", _FIRST_USE)
 
-    return kept("torch", make) / "root"
+    return kept("debian-torch", make) / "root"
 
 
 def copy_of_root(folder: Path) -> Files:
