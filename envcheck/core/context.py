@@ -34,13 +34,15 @@ class TargetContext:
         self.progress = progress
         self.binaries = Binaries(tree)
         self.gaps: list[Gap] = []
+        self._known_gaps: set[Gap] = set()
         self.job = Job()  # filled in as its command and its application are read
         self._searches: dict[tuple[Binary | None, str], Search] = {}  # by loader and machine
 
     def add_gap(self, topic: GapTopic, subject: str, reason: str) -> None:
         """Record that something could not be looked at."""
         gap = Gap(topic, subject, reason)
-        if gap not in self.gaps:
+        if gap not in self._known_gaps:
+            self._known_gaps.add(gap)
             self.gaps.append(gap)
 
     @contextlib.contextmanager

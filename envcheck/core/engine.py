@@ -163,6 +163,7 @@ class Causes:
     def __init__(self, evaluation: Evaluation, rule: Rule) -> None:
         self._evaluation = evaluation
         self._rule = rule
+        self._reported_labels: set[str] | None = None
 
     def findings(self, *among: Selector) -> list[Finding]:
         """Return their findings, whatever the outcome."""
@@ -184,7 +185,12 @@ class Causes:
 
     def reports_entry_point(self, label: str) -> bool:
         """Return whether they already report what is wrong with the entry point of this label."""
-        return any(label in finding.explains for finding in self.findings())
+        if self._reported_labels is None:
+            self._reported_labels = set()
+            for finding in self.findings():
+                self._reported_labels.update(finding.explains)
+
+        return label in self._reported_labels
 
     def in_case(self, case: object) -> Causes:
         """Return what the same rules find in another case."""

@@ -145,8 +145,9 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
     while queue:
         owner, extra = queue.popleft()
         environment = (*markers.items(), ("extra", extra))
+        texts = _select_naming(owner.requires, extra)
 
-        for requirement in _applicable_requirements(owner.requires, environment):
+        for requirement in _applicable_requirements(texts, environment):
             name = normalise_name(requirement.name)
             installed = active.get(name)
 
@@ -162,6 +163,12 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
                     queue.append((installed, wanted_extra))
 
     return list(unmet.values())
+
+
+def _select_naming(requirements: tuple[str, ...], extra: str) -> tuple[str, ...]:
+    """Return those that an extra may add, since parsing is slow. For no extra, return all."""
+    name = normalise_name(extra)
+    return tuple(text for text in requirements if name in normalise_name(text))
 
 
 def _find_used_distributions(case: Case, python: Python) -> list[Distribution]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from typing import Iterable, Iterator, NamedTuple
+from typing import NamedTuple
 
 from envcheck.core.compat import Literal
 from envcheck.core.context import TargetContext
@@ -28,6 +28,7 @@ class Packages:
         self._context = context
         self._filesystem = context.tree
         self._debian: list[Package] | None = None
+        self._conda: dict[str, list[Package]] = {}  # by prefix
 
     def list_debian(self) -> list[Package]:
         """Return the installed Debian packages, or none if dpkg's database cannot be read."""
@@ -37,16 +38,15 @@ class Packages:
                 self._debian = self._read_dpkg_database()
         return self._debian
 
-    def list_conda(self, prefix: str) -> Iterator[Package]:
-        """Yield the packages of the conda environment in this directory."""
-        for path in self._filesystem.glob(prefix, "conda-meta/*-*-*.json"):
-            stem = posixpath.basename(path)[: -len(".json")]
-            name, version, build = stem.rsplit("-", 2)
-            yield Package(manager="conda", name=name, version=version, build=build, listing=path)
+    def list_conda(self, prefix: str) -> list[Package]:
+        """Return the packages of the conda environment in this directory."""
+        if prefix not in self._conda:
+            listings = self._filesystem.glob(prefix, "conda-meta/*-*-*.json")
+            self._conda[prefix] = [_parse_conda_package(listing) for listing in listings]
+        return self._conda[prefix]
 
     def find_owner(self, path: str, pattern: str) -> Package | None:
         """Return the package that installed a file, among those whose names match a pattern."""
-        candidates: Iterable[Package]
         prefix = self._find_conda_prefix(path)
         if prefix is None:
             candidates = self.list_debian()
@@ -95,3 +95,10 @@ class Packages:
             )
             for name, version in dpkg_versions(status).items()
         ]
+
+
+def _parse_conda_package(listing: str) -> Package:
+    """Return the package that a file such as conda-meta/NAME-VERSION-BUILD.json describes."""
+    stem = posixpath.basename(listing)[: -len(".json")]
+    name, version, build = stem.rsplit("-", 2)
+    return Package(manager="conda", name=name, version=version, build=build, listing=listing)

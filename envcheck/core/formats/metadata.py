@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import re
 from typing import Dict, Iterator, List, NamedTuple, Tuple
 
@@ -29,6 +30,7 @@ class RecordEntry(NamedTuple):
 Claims = Dict[str, List[Tuple[Distribution, RecordEntry]]]
 
 
+@functools.lru_cache(maxsize=1 << 13)
 def normalise_name(name: str) -> str:
     """Return the name of a distribution in the normal form of PEP 503."""
     return re.sub(r"[-_.]+", "-", name).lower()

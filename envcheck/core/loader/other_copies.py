@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 import re
 from typing import Iterator
@@ -12,6 +13,11 @@ from envcheck.core.filesystem import FileSystem, Unreadable, is_within
 from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.loader.process import MappedFile, Process
+
+# A name such as _C.so may be in every package, and each of those may have a fault to explain. So
+# only the first copies are looked at. The inventory has those in the job's directories first.
+MAX_COPIES = 32  # of one name
+MAX_RELEASES = 256  # under any name of one library, links included
 
 # The start of a path in some Python's packages, or in a conda environment
 _PYTHON_ENVIRONMENT = re.compile(r".*/(site-packages|dist-packages|envs/[^/]+)(?=/)")
@@ -48,11 +54,11 @@ class CopyFinder:
 
         The soname counts because `make install` without `ldconfig` may leave only libx.so.1.2.3.
         """
-        seen = set()
+        seen: set[str] = set()
 
-        for path in self._inventory.find_by_stem(stem(name)):
-            if not self._is_usable(process, path):
-                continue
+        for path in self._iterate_usable(process, name):
+            if len(seen) >= MAX_COPIES:
+                return
             if name not in (posixpath.basename(path), self._read_soname(path)):
                 continue
 
@@ -64,12 +70,17 @@ class CopyFinder:
     def find_other_sonames(self, process: Process, name: str) -> tuple[str, ...]:
         """Return one usable file for each other soname under which a library is installed."""
         path_by_soname = {}
-        for path in self._inventory.find_by_stem(stem(name)):
-            if self._is_usable(process, path):
-                path_by_soname[self._read_soname(path)] = resolve_if_readable(self._tree, path)
+        for path in itertools.islice(self._iterate_usable(process, name), MAX_RELEASES):
+            path_by_soname[self._read_soname(path)] = resolve_if_readable(self._tree, path)
 
         path_by_soname.pop(name, None)
         return tuple(path_by_soname.values())
+
+    def _iterate_usable(self, process: Process, name: str) -> Iterator[str]:
+        """Yield the usable files whose name is the same up to ".so"."""
+        for path in self._inventory.find_by_stem(stem(name)):
+            if self._is_usable(process, path):
+                yield path
 
     def _is_usable(self, process: Process, path: str) -> bool:
         """Return whether the job could use a file: not a stub, private copy or another Python's."""

@@ -62,11 +62,12 @@ class Distributions:
     ) -> None:
         """Add the packages of conda and Debian that bring modules and no metadata for them."""
         with self._context.gap_on_error("distributions"):
-            for package in packages.list_conda(prefix):
-                name = _FRAMEWORK_BY_CONDA_NAME.get(package.name, package.name)
-                self._mark_as_installed_by_conda(normalise_name(name), package.version, prefix)
+            conda_packages = list(packages.list_conda(prefix))
+            self._mark_as_installed_by_conda(conda_packages, prefix)
+
+            for package in conda_packages:
                 if "py" in package.build:
-                    self._add_from_package(package, normalise_name(name), "site-packages/")
+                    self._add_from_package(package, _name_conda_package(package), "site-packages/")
 
             if DEBIAN_SITE not in folders:
                 return
@@ -76,10 +77,12 @@ class Distributions:
                     name = package.name[len(_DEBIAN_PREFIX) :]
                     self._add_from_package(package, normalise_name(name), DEBIAN_SITE + "/")
 
-    def _mark_as_installed_by_conda(self, name: str, version: str, prefix: str) -> None:
+    def _mark_as_installed_by_conda(self, packages: list[Package], prefix: str) -> None:
+        releases = {(_name_conda_package(package), package.version) for package in packages}
+
         # Many of conda's packages were built with pip, and their metadata still says so.
         for index, distribution in enumerate(self.installed):
-            is_same_release = distribution.name == name and distribution.version == version
+            is_same_release = (distribution.name, distribution.version) in releases
             if is_same_release and is_within(distribution.location, prefix):
                 self.installed[index] = replace(distribution, installer="conda")
 
@@ -160,6 +163,11 @@ class Distributions:
 
     def _read_file(self, location: str, name: str) -> str:
         return self._tree.text(f"{location}/{name}") or ""
+
+
+def _name_conda_package(package: Package) -> str:
+    """Return the name of the distribution that a package of conda installs."""
+    return normalise_name(_FRAMEWORK_BY_CONDA_NAME.get(package.name, package.name))
 
 
 def _parse_name_and_version(fields: dict[str, list[str]], location: str) -> tuple[str, str]:

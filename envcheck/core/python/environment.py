@@ -84,16 +84,17 @@ class PythonEnvironment:
         if not stem(name):
             return None
 
-        paths = [
-            path
-            for path in self.inventory.find_by_name(name)
-            if self.context.binaries.get(path) and "/stubs/" not in path
-        ]
+        paths = self.inventory.find_by_name(name)
         for path in paths:
-            if is_within(path, near) or posixpath.dirname(path) == near + ".libs":
+            if not path.startswith(near):
+                continue
+
+            is_near = is_within(path, near) or posixpath.dirname(path) == near + ".libs"
+            if is_near and self._is_real_library(path):
                 return path
 
-        return self.find_wheel_library(name) or next(filter(self.is_on_sys_path, paths), None)
+        installed = filter(self._is_real_library, filter(self.is_on_sys_path, paths))
+        return self.find_wheel_library(name) or next(installed, None)
 
     def open_native_file(self, simulation: LoadSimulation, path: str) -> None:
         """Open a native file of a package, or fail if its name is for another Python."""
@@ -123,6 +124,9 @@ class PythonEnvironment:
         # A framework also opens some of its files as plain libraries, which need no such function.
         if problem is not None and path in self.importer.follow_static_imports(module).extensions:
             simulation.record_problems(problem)
+
+    def _is_real_library(self, path: str) -> bool:
+        return "/stubs/" not in path and self.context.binaries.get(path) is not None
 
     def _read_builds(self) -> dict[str, Build]:
         builds = {}

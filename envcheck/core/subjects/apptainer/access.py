@@ -44,6 +44,8 @@ class AccessChecker:
     def find_barriers(self) -> tuple[Barrier, ...]:
         """Return each barrier once, with the first file behind it and the entry points it stops."""
         barriers: dict[str, Barrier] = {}
+        labels: dict[str, list[str]] = {}  # of the entry points that each barrier stops
+
         for entry in self._collector.entries:
             if entry.kind == "installed":
                 continue
@@ -55,11 +57,13 @@ class AccessChecker:
                 if barrier.path not in barriers and len(barriers) >= MAX_REPORTED:
                     continue
 
-                first = barriers.setdefault(barrier.path, replace(barrier, file=path))
-                if entry.label not in first.by:
-                    barriers[barrier.path] = replace(first, by=(*first.by, entry.label))
+                barriers.setdefault(barrier.path, replace(barrier, file=path))
+                labels.setdefault(barrier.path, []).append(entry.label)
 
-        return tuple(barriers.values())
+        return tuple(
+            replace(barrier, by=tuple(dict.fromkeys(labels[barrier.path])))
+            for barrier in barriers.values()
+        )
 
     def _required_access(self, entry: EntryPoint) -> Iterator[tuple[str, int]]:
         """Yield each path, as the job names it, with the permissions that the job needs on it."""
