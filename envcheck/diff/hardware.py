@@ -8,7 +8,8 @@ from envcheck.core.version import version_numbers
 from envcheck.diff.model import Change, NotCompared
 from envcheck.diff.sides import ComparisonResults, Pair, Side, find_changed_values
 from envcheck.model.nvidia.architecture import vendor_floor
-from envcheck.model.nvidia.toolkits import find_cuda_uses, toolkit_of
+from envcheck.model.nvidia.cuda_uses import find_cuda_uses
+from envcheck.model.nvidia.toolkits import toolkit_of
 from envcheck.model.rocm.kernels import loaded_kernels
 from envcheck.model.stacks import loaded_device_code
 from envcheck.model.wording import base_name, format_list

@@ -24,6 +24,7 @@ MAX_PACKAGES = 12
 # These move with a component that is asked for, or do not decide whether a job runs.
 _MINOR_COMPONENTS = {
     *("os", "glibc", "libstdc++", "cublas", "nvjitlink", "hwloc", "cmake", "docker", "rocm-cmake"),
+    *("nvrtc", "nvshmem", "tensorrt-lean"),
     *(package for package, framework in BY_PACKAGE.items() if framework.incidental),
     *(row.name for row in rocm.LIBRARIES if row.name not in ("hip", "rccl", "miopen")),
 }

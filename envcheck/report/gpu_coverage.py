@@ -14,7 +14,8 @@ from envcheck.matrix import Matrix
 from envcheck.model.case import Case
 from envcheck.model.conditions import apply_conditions
 from envcheck.model.nvidia.architecture import Fit, describe_targets, judge_fit, vendor_floor
-from envcheck.model.nvidia.toolkits import find_cuda_uses, is_at_least
+from envcheck.model.nvidia.cuda_uses import find_cuda_uses
+from envcheck.model.nvidia.toolkits import is_at_least
 from envcheck.model.own_hosts import with_own_host
 from envcheck.model.rocm.kernels import AmdKernels, loaded_kernels
 from envcheck.model.rocm.targets import GfxTarget, runs_on_gpu, sorted_target_names

@@ -23,6 +23,13 @@ CallStyle = Literal[
     "text",  # it gives a string
 ]
 
+# How a library names the parts that it opens itself, at first use
+PartNaming = Literal[
+    "by-release",  # with its own exact release, or else with its major
+    "by-stated-name",  # with a name that stands whole in its constant data
+    "by-interface",  # with the version of a plugin interface, which several releases share
+]
+
 
 class VersionCode(NamedTuple):
     """How a library packs its version into one integer."""
@@ -67,14 +74,24 @@ class ComponentSpec(NamedTuple):
     #   os            the ID in os-release
     #   subject       the topics of the gaps that could hide it
     names: tuple[str, ...] = ()
-    parts: tuple[str, ...] = ()  # libraries that must be of the same release
-    opens_parts: bool = False  # it opens them itself, at first use
+
+    # Where build tools look for a program besides PATH. Each is a prefix, with the program in bin/.
+    prefix_variables: tuple[str, ...] = ()  # these come before PATH
+    default_prefixes: tuple[str, ...] = ()  # these come after it
+    wheel_prefixes: tuple[str, ...] = ()  # patterns below site-packages, where only Python looks
+
+    # The libraries that come with it
+    parts: tuple[str, ...] = ()  # they must be of the same release
+    opens_parts: PartNaming | None = None
+    essential_parts: tuple[str, ...] = ()  # those that it opens and cannot work without
+    release_digits: int = 3  # how many numbers of their versions must agree
 
     # Where the version is read
     call: VersionCall | None = None
     code: VersionCode | None = None
     embedded: bytes = b""  # a pattern in its constant data; group 1 is the version
     constants: tuple[str, ...] = ()  # exported integers with a byte each for major, minor and patch
+    symbol_name: bytes = b""  # a pattern in the names of its symbols; each group is one number
     symbol_version: str = ""  # the newest symbol version with this prefix
     release_in_name: bool = True  # libx.so.1.2.3 is release 1.2.3, and libx.so.1 is of major 1
     headers: tuple[str, ...] = ()
@@ -83,3 +100,8 @@ class ComponentSpec(NamedTuple):
 
     always_shown: bool = False  # the table of the stack says so even if it is absent
     named: bool = False  # it has a name, such as "gnu", where others have a version
+
+    @property
+    def parts_are_plugins(self) -> bool:
+        """Whether its parts have an interface with a version of its own, apart from the release."""
+        return self.opens_parts == "by-interface"

@@ -13,7 +13,7 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.constants import parse_macros
 from envcheck.core.formats.metadata import Claims
-from envcheck.core.formats.sonames import library_name
+from envcheck.core.formats.sonames import library_name, stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.version import version_numbers, versions_agree
 
@@ -84,14 +84,13 @@ class VersionReader:
 
         yield from find_embedded_versions(spec, binary)
 
-        file_name = library_name(binary.path)
-        if spec.release_in_name and file_name and re.match(r"\d+\.\d+\.\d+", file_name.suffix):
-            yield file_name.suffix, "file name"
-
         major: tuple[int, ...] = ()
-        soname = library_name(binary.elf.soname or binary.path)
-        if spec.release_in_name and soname:
-            major = version_numbers(soname.suffix)[:1]
+        is_plugin = spec.parts_are_plugins and stem(binary.path) in spec.parts
+        if spec.release_in_name and not is_plugin:
+            release = _read_release_in_name(spec, binary)
+            if release:
+                yield release, "file name"
+            major = version_numbers(_read_suffix(binary.soname))[:1]
 
         for version, source in self._find_installation_clues(spec, binary.path):
             if not major or version_numbers(version)[:1] == major:
@@ -176,6 +175,11 @@ def find_embedded_versions(spec: ComponentSpec, binary: Binary) -> Iterator[Vers
         if major:
             yield f"{major}.{minor}.{patch}", f"constant {name}"
 
+    if spec.symbol_name:
+        match = re.search(spec.symbol_name, binary.read_symbol_names())
+        if match:
+            yield b".".join(match.groups()).decode(), f"symbol {match.group().decode()}"
+
     if spec.symbol_version:
         newest = find_newest_symbol_version(binary, spec.symbol_version)
         if newest:
@@ -191,6 +195,29 @@ def find_newest_symbol_version(binary: Binary, prefix: str) -> str | None:
     defined = binary.symbols.defined_versions.values()
     candidates = [name for name in defined if re.fullmatch(pattern, name)]
     return max(candidates, key=lambda name: version_numbers(name[len(prefix) :]), default=None)
+
+
+def _read_release_in_name(spec: ComponentSpec, binary: Binary) -> str:
+    """Return the release that a file's name gives, or "" if it gives only an interface's version.
+
+    Two numbers are a release in libgdrapi.so.2.5, whose soname ends in 2, and in the name of a
+    part. They are not in libnvrtc.so.11.2, which is the soname of 11.8 too.
+    """
+    suffix = _read_suffix(binary.path)
+    if re.match(r"\d+\.\d+\.\d+", suffix):
+        return suffix
+    if not re.fullmatch(r"\d+\.\d+", suffix):
+        return ""
+
+    extends_soname = suffix.startswith(_read_suffix(binary.soname) + ".")
+    if extends_soname or stem(binary.path) in spec.parts:
+        return suffix
+    return ""
+
+
+def _read_suffix(path: str) -> str:
+    name = library_name(path)
+    return name.suffix if name else ""
 
 
 def _is_more_precise(version: str, *, than: str) -> bool:

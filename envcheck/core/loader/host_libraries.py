@@ -24,12 +24,14 @@ HOST_LIBRARIES = (
 )
 DRIVER_NAMES = ("libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so")
 
-# The legacy hook brings some libraries only with a capability. These are the starts of the names of
-# the ones that programs link.
+# The legacy hook brings each library only with a capability. These are the ones that programs link
+# or open, by their names up to ".so".
 CAPABILITY_LIBRARIES = {
-    "utility": ("libnvidia-ml.",),
-    "video": ("libnvcuvid.", "libnvidia-encode.", "libnvidia-opticalflow."),
-    "graphics": ("libnvoptix.",),
+    "compute": ("libcuda",),
+    "utility": ("libnvidia-ml",),
+    "video": ("libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow"),
+    "graphics": ("libnvoptix", "libnvidia-fbc"),
+    "ngx": ("libnvidia-ngx",),
 }
 CAPABILITIES = ("compute", "utility", "video", "graphics", "display", "ngx", "compat32")
 

@@ -6,18 +6,20 @@ import copy
 import posixpath
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Dict, Tuple
 
-from envcheck.core.components.table import BY_LIBRARY, BY_NAME, ESSENTIAL_PARTS
+from envcheck.core.components.table import BY_LIBRARY, BY_NAME
 from envcheck.core.components.versions import find_embedded_versions
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Library, Problem, ProblemKind, Route
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.formats.sonames import library_name, stem
+from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.binding import Binder, DamagedFileError
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
+from envcheck.core.loader.parts import PartOpener
 from envcheck.core.loader.process import LoadResult, MappedFile, Process
 from envcheck.core.version import version_numbers
 
@@ -161,13 +163,16 @@ class LoadSimulation:
             if component is None or not component.opens_parts:
                 continue
 
-            name = library_name(library.copy.path)
             main = self.process.by_name.get(library.name)
-            if name is None or name.stem not in component.names or main is None:
+            if main is None or stem(library.copy.path) not in component.names:
                 continue
 
+            can_find = partial(self.can_find, caller=main)
+            opener = PartOpener(self._context.tree, component, main.binary, can_find)
             for part in component.parts:
-                self._open_part(main, part, release=name.suffix)
+                name = opener.choose_name(part)
+                if name is not None:
+                    self._open_part(main, name, is_essential=part in component.essential_parts)
 
     def finish_entry(self, entry: EntryPoint) -> EntryPoint:
         """Return an entry point with what was recorded, and keep this as its process."""
@@ -202,23 +207,10 @@ class LoadSimulation:
         with self._context.gap_on_error("libraries", loader_path):
             self._refuses_execstack = self._is_stack_fixed(load)
 
-    def _open_part(self, main: MappedFile, part: str, release: str) -> None:
-        """Open one part as cuDNN does: by its exact release, or else by its soname."""
-        exact_name = f"{part}.so.{release}"
-        soname = f"{part}.so.{release.partition('.')[0]}"
-        is_essential = part in ESSENTIAL_PARTS
-
-        if self.can_find(exact_name, main):
-            name = exact_name
-        elif self.can_find(soname, main):
-            name = soname
-        elif is_essential and main.binary.search(re.escape(part).encode() + rb"\.so"):
-            name = soname  # it is absent, and this build names it, so the load is to fail
-        else:
-            return
-
+    def _open_part(self, main: MappedFile, name: str, is_essential: bool) -> None:
+        """Open one part. One that is not essential may lack the libraries that it needs."""
         first_new = len(self.problems)
-        self.open(name, caller=main, late=True)
+        self.open(name, caller=main, via="package" if "/" in name else None, late=True)
         if not is_essential:
             self.problems[first_new:] = [
                 problem for problem in self.problems[first_new:] if problem.kind != "missing"

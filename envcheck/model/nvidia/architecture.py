@@ -10,13 +10,8 @@ from envcheck.core.subjects.nvidia.data import CUDNN_LOWEST_SM
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
-from envcheck.model.nvidia.toolkits import (
-    compiles_ptx,
-    driver_for_ptx,
-    find_cuda_uses,
-    first_driver,
-    toolkit_of,
-)
+from envcheck.model.nvidia.cuda_uses import find_cuda_uses
+from envcheck.model.nvidia.toolkits import compiles_ptx, driver_for_ptx, first_driver, toolkit_of
 from envcheck.model.stacks import LoadedDeviceCode, loaded_device_code
 
 FitState = Literal["none", "ptx-too-new", "unknown", "ptx", "cubin"]

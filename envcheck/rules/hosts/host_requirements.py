@@ -8,7 +8,8 @@ from envcheck.core.subjects.device.gpus import Gpu
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.nvidia.architecture import Fit, is_specialised, judge_fit, vendor_floor
-from envcheck.model.nvidia.toolkits import find_cuda_uses, toolkit_of
+from envcheck.model.nvidia.cuda_uses import find_cuda_uses
+from envcheck.model.nvidia.toolkits import toolkit_of
 from envcheck.model.rocm.kernels import supported_targets
 from envcheck.model.rule_names import HOST_NEEDS
 from envcheck.model.stacks import loaded_device_code, stacks_used

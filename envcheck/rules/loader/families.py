@@ -2,13 +2,15 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
+from itertools import combinations
 from typing import NamedTuple
 
-from envcheck.core.components.table import BY_NAME
-from envcheck.core.facts.loading import Copy, EntryPoint
+from envcheck.core.components.spec import ComponentSpec
+from envcheck.core.components.table import BY_LIBRARY, BY_NAME
+from envcheck.core.facts.loading import Copy, EntryPoint, Library
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.core.formats.sonames import library_name
+from envcheck.core.formats.sonames import is_private, library_name, stem
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.wording import (
@@ -35,9 +37,11 @@ class Family(NamedTuple):
 def library_family(case: Case) -> Iterator[Finding]:
     """Libraries that must be from the same release are loaded from different releases.
 
-    Cause: cuDNN and its parts, cuBLAS and cuBLASLt, and UCX's libraries each share private
-    interfaces whose symbols stay the same between releases. The search found some in one directory
-    and some in another. nvJitLink must be at least as new as the CUDA runtime loaded with it.
+    Cause: cuDNN and its parts, cuBLAS and cuBLASLt, TensorRT and its plugins and parsers, NVRTC and
+    its builtins, and UCX's libraries each share private interfaces whose symbols stay the same
+    between releases. The search found some in one directory and some in another. NVSHMEM accepts
+    the plugins of another release, so those warn, unless the matrix requires NVSHMEM. nvJitLink
+    must be at least as new as the CUDA runtime loaded with it.
 
     Fix: Keep one installation, or put all libraries of one installation first on the search path.
     """
@@ -67,25 +71,63 @@ def find_split_families(case: Case) -> Iterator[Family]:
 
 
 def _find_families(case: Case, entry: EntryPoint) -> Iterable[Family]:
-    families: dict[tuple[str, str], Family] = {}
-    for copy in _copies_in_process(case, entry):
-        owner = case.facts.installation(copy.path)
-        name = library_name(copy.path)
-        if owner is None or name is None or name.private:
-            continue
+    libraries_by_component: dict[str, list[Library]] = {}
+    for library in _libraries_in_process(case, entry):
+        spec = BY_LIBRARY.get(stem(library.copy.path))
+        if spec and spec.parts and not is_private(library.copy.path):
+            libraries_by_component.setdefault(spec.name, []).append(library)
 
-        component, installation = owner
-        if BY_NAME[component].parts:
-            major = installation.soname.partition(".so")[2]
-            family = families.setdefault((component, major), Family(component, entry, {}))
-            family.members[copy.path] = copy
+    # Two majors have different sonames, and so can be in one process side by side.
+    families: dict[tuple[str, tuple[int, ...]], Family] = {}
+    for component, libraries in libraries_by_component.items():
+        for library in libraries:
+            major = _choose_major(case.facts, BY_NAME[component], library, libraries)
+            if major is not None:
+                family = families.setdefault((component, major), Family(component, entry, {}))
+                family.members[library.copy.path] = library.copy
 
     return families.values()
 
 
-def _copies_in_process(case: Case, entry: EntryPoint) -> list[Copy]:
+def _choose_major(
+    facts: Facts, spec: ComponentSpec, library: Library, relatives: list[Library]
+) -> tuple[int, ...] | None:
+    """Return the major of the family that a library is used in, or None if it is used in none."""
+    path = library.copy.path
+    owner = facts.installation(path)
+    if owner is None:
+        return None
+    _, installation = owner
+
+    if stem(path) in spec.names or spec.opens_parts in (None, "by-release"):
+        return _numbers_in_name(installation.soname)[:1]
+
+    # The sonames of these parts do not follow that of the main library, so go by who uses them.
+    for main in relatives:
+        if stem(main.copy.path) in spec.names and _uses_part(facts, spec, main, library):
+            return _choose_major(facts, spec, main, relatives)
+    return None
+
+
+def _uses_part(facts: Facts, spec: ComponentSpec, main: Library, part: Library) -> bool:
+    """Return whether a main library opens a part, or takes it because it is already loaded."""
+    if part.needed_by == main.copy.path:
+        return True
+    if spec.parts_are_plugins:
+        return False
+
+    release = version_numbers(_release(facts, main.copy.path))[:2]
+    return len(release) == 2 and _numbers_in_name(part.name)[:2] == release
+
+
+def _numbers_in_name(path: str) -> tuple[int, ...]:
+    name = library_name(path)
+    return version_numbers(name.suffix) if name else ()
+
+
+def _libraries_in_process(case: Case, entry: EntryPoint) -> list[Library]:
     entries = [*case.entries_loaded_before(entry), entry]
-    return [library.copy for loaded in entries for library in loaded.libraries]
+    return [library for loaded in entries for library in loaded.libraries]
 
 
 def _is_split(facts: Facts, family: Family) -> bool:
@@ -99,7 +141,8 @@ def _is_split(facts: Facts, family: Family) -> bool:
 
 def _has_mixed_releases(facts: Facts, family: Family) -> bool:
     paths = [path for path in family.members if _release(facts, path)]
-    return any(compare_versions(facts, one, other) != 0 for one in paths for other in paths)
+    digits = BY_NAME[family.component].release_digits
+    return any(compare_versions(facts, *pair, parts=digits) for pair in combinations(paths, 2))
 
 
 def _release(facts: Facts, path: str) -> str:
@@ -124,7 +167,7 @@ def _report_split_family(case: Case, family: Family) -> Finding:
     if _has_mixed_releases(facts, family):
         versions = {_release(facts, path) for path in family.members}
         releases = sorted((version for version in versions if "." in version), key=version_numbers)
-        outcome = Outcome.FAIL
+        outcome = _judge_mixed_releases(case, BY_NAME[family.component])
         message = f"{label} loads parts of {title} {format_list(releases)} together."
     else:
         outcome = Outcome.UNKNOWN
@@ -143,6 +186,13 @@ def _report_split_family(case: Case, family: Family) -> Finding:
     )
 
 
+def _judge_mixed_releases(case: Case, spec: ComponentSpec) -> Outcome:
+    # PyTorch links NVSHMEM, though few jobs ever have it open a plugin.
+    if spec.parts_are_plugins and case.matrix.require.get(spec.name) is None:
+        return Outcome.WARN
+    return Outcome.FAIL
+
+
 def _check_nvjitlink(case: Case, entry: EntryPoint) -> Finding | None:
     """Return a warning if an entry point loads an nvJitLink that is older than its CUDA runtime."""
     if entry.problems:
@@ -150,11 +200,10 @@ def _check_nvjitlink(case: Case, entry: EntryPoint) -> Finding | None:
     facts = case.facts
 
     loaded = {}
-    for copy in _copies_in_process(case, entry):
-        owner = facts.installation(copy.path)
-        if owner:
-            component, _ = owner
-            loaded[component] = copy
+    for library in _libraries_in_process(case, entry):
+        spec = BY_LIBRARY.get(stem(library.copy.path))
+        if spec:
+            loaded[spec.name] = library.copy
 
     linker = loaded.get("nvjitlink")
     runtime = loaded.get("cuda")

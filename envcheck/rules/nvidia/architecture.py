@@ -18,12 +18,8 @@ from envcheck.model.nvidia.architecture import (
     judge_fit,
     vendor_floor,
 )
-from envcheck.model.nvidia.toolkits import (
-    FIX_UNKNOWN_RELEASE,
-    find_cuda_uses,
-    is_at_least,
-    toolkit_of,
-)
+from envcheck.model.nvidia.cuda_uses import find_cuda_uses
+from envcheck.model.nvidia.toolkits import FIX_UNKNOWN_RELEASE, is_at_least, toolkit_of
 from envcheck.model.stacks import LoadedDeviceCode, loaded_device_code
 from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding, rule

@@ -1,8 +1,12 @@
 """The rule about NVIDIA_DRIVER_CAPABILITIES, which tells the legacy hook what to inject."""
 
+import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
+from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.loader.host_libraries import CAPABILITIES, CAPABILITY_LIBRARIES
 from envcheck.matrix import Host
 from envcheck.model.case import Case
@@ -13,6 +17,15 @@ from envcheck.rules.nvidia.container import is_legacy_image
 
 _VARIABLE = "NVIDIA_DRIVER_CAPABILITIES"
 _DEFAULT = "utility,compute"
+_IN_WHEEL = re.compile("/(site|dist)-packages/")
+
+
+class Opener(NamedTuple):
+    """A file that opens some of the driver's libraries at first use."""
+
+    entry: EntryPoint
+    path: str
+    libraries: list[str]
 
 
 @rule("driver-capabilities")
@@ -22,7 +35,8 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
     Cause: The legacy hook injects only what this variable lists: libcuda comes with `compute`,
     NVML, which NCCL needs, with `utility`, the video decoder with `video` and OptiX with
     `graphics`. Unset, it means `utility,compute`. An unknown name aborts the start. CDI injects
-    everything. With no host declared, the legacy hook is assumed.
+    everything. With no host declared, the legacy hook is assumed. A library that the job links
+    fails. One that it opens by name, as FFmpeg does the encoder, warns, since it may never do so.
 
     Fix: Add the capability, or set the variable to `all`.
     """
@@ -31,9 +45,12 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
         return
 
     needed = _find_needed_capabilities(case)
+    openers = _find_opened_capabilities(case)
     invalid = sorted(given.difference(CAPABILITIES))
     missing = sorted(needed.keys() - given)
+    unopened = {name: opener for name, opener in sorted(openers.items()) if name not in given}
 
+    outcome = Outcome.FAIL
     if invalid:
         message = (
             f"The container will not start: {_VARIABLE} contains {format_list(invalid)}, "
@@ -44,15 +61,30 @@ def driver_capabilities(case: Case) -> Iterator[Finding]:
             f"{_VARIABLE} lacks {missing[0]}, so the runtime leaves out the libraries that "
             f"{needed[missing[0]]} needs."
         )
+    elif unopened:
+        outcome = Outcome.WARN
+        message = _describe_unopened(unopened)
     else:
         return
 
     evidence = [line("value", case.facts.env.get(_VARIABLE) or f"unset, which means {_DEFAULT}")]
-    corrected = sorted(given.union(needed).intersection(CAPABILITIES)) or ["compute", "utility"]
-    fix = f"Set {_VARIABLE}={','.join(corrected)}"
+    for opener in unopened.values():
+        evidence.append(line("opened by", opener.path, format_list(opener.libraries)))
+
+    corrected = sorted(given.union(needed, openers).intersection(CAPABILITIES))
+    fix = f"Set {_VARIABLE}={','.join(corrected or ['compute', 'utility'])}"
 
     for host in _find_hosts_with_hook(case):
-        yield finding(_VARIABLE, Outcome.FAIL, message, evidence, fix=fix, host=host)
+        yield finding(_VARIABLE, outcome, message, evidence, fix=fix, host=host)
+
+
+def _describe_unopened(unopened: dict[str, Opener]) -> str:
+    capability, opener = next(iter(unopened.items()))
+    return (
+        f"{_VARIABLE} lacks {capability}, so the runtime leaves out "
+        f"{format_list(opener.libraries)}. If {opener.entry.label} uses that part of the driver, "
+        "it will fail or fall back to the CPU."
+    )
 
 
 def _find_hosts_with_hook(case: Case) -> Sequence[Host | None]:
@@ -81,8 +113,75 @@ def _find_needed_capabilities(case: Case) -> dict[str, str]:
             needed["utility"] = "NCCL"
 
     for entry in filter(case.declares, case.entry_points):
-        for capability, libraries in CAPABILITY_LIBRARIES.items():
-            if any(name.startswith(libraries) for name in entry.host_provided):
-                needed[capability] = entry.label
+        for capability in _group_by_capability(entry.host_provided):
+            needed.setdefault(capability, entry.label)
 
     return needed
+
+
+def _find_opened_capabilities(case: Case) -> dict[str, Opener]:
+    """Return each capability that the job may come to need, with the first file that shows it."""
+    if not _is_given_a_gpu(case):
+        return {}
+
+    declared_packages = {module.partition(".")[0] for module in case.declared_imports}
+    openers: dict[str, Opener] = {}
+    for entry in case.entry_points:
+        is_declared_extension = entry.kind == "extension" and entry.package in declared_packages
+        if not (case.declares(entry) or is_declared_extension):
+            continue
+
+        for path, names in _list_opened_libraries(case, entry):
+            for capability, libraries in _group_by_capability(names).items():
+                openers.setdefault(capability, Opener(entry, path, libraries))
+
+    return openers
+
+
+def _is_given_a_gpu(case: Case) -> bool:
+    if case.matrix.accelerator is not None:
+        return case.matrix.accelerator == "cuda"
+    if case.hosts("cuda") or "cuda" in stacks_used(case):
+        return True
+    return case.facts.env.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void")
+
+
+def _list_opened_libraries(case: Case, entry: EntryPoint) -> Iterator[tuple[str, Sequence[str]]]:
+    """Yield each file of an entry point that opens the driver's libraries late, with their names."""
+    if entry.kind == "extension" and entry.path:
+        yield entry.path, entry.host_provided
+
+    opened_by_name = case.facts.nvidia.opened_by_name if case.facts.nvidia else {}
+    for library in entry.libraries:
+        path = library.copy.path
+        if path in opened_by_name and _is_meant_to_be_used(case, entry, path):
+            yield path, opened_by_name[path]
+
+
+def _is_meant_to_be_used(case: Case, entry: EntryPoint, path: str) -> bool:
+    """Return whether a file is there for its use of the driver, as far as that can be told.
+
+    Many wheels link or bundle an FFmpeg, which names the encoder whether they use it or not. So a
+    package answers only for the code that was written for it, and for GPU code.
+    """
+    if entry.kind == "command":
+        return True
+
+    device_code = case.facts.device.libraries if case.facts.device else ()
+    if any(code.path == path for code in device_code):
+        return True
+
+    if is_private(path):
+        return False
+    return path in entry.files or _IN_WHEEL.search(path) is not None
+
+
+def _group_by_capability(names: Sequence[str]) -> dict[str, list[str]]:
+    """Return the driver's libraries among these, by the capability that brings them."""
+    groups = {}
+    for capability, stems in CAPABILITY_LIBRARIES.items():
+        libraries = [name for name in names if stem(name) in stems]
+        if libraries:
+            groups[capability] = libraries
+
+    return groups

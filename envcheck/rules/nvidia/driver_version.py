@@ -9,10 +9,9 @@ from envcheck.core.subjects.nvidia.data import LAST_BRANCH
 from envcheck.core.version import version_numbers
 from envcheck.matrix import Host
 from envcheck.model.case import Case
+from envcheck.model.nvidia.cuda_uses import CudaUse, find_cuda_uses
 from envcheck.model.nvidia.toolkits import (
     FIX_UNKNOWN_RELEASE,
-    CudaUse,
-    find_cuda_uses,
     first_driver,
     is_at_least,
     toolkit_of,
@@ -29,12 +28,13 @@ _MINOR_COMPATIBILITY_SINCE = (11,)
 
 @rule("driver-version", tags=[Tag.GPU_CODE])
 def driver_version(case: Case) -> Iterator[Finding]:
-    """The host's driver is too old for the CUDA that loads.
+    """The host's driver is too old for the CUDA that the job uses.
 
     Cause: Each CUDA major version needs a minimum driver version: 11 needs 450.80.02, 12 needs
-    525.60.13 and 13 needs 580. Within a major version, any release runs on that driver. A
-    forward-compatibility library that the job gets counts as the driver. Programs fail with error
-    35, "driver version is insufficient".
+    525.60.13 and 13 needs 580. Within a major version, any release runs on that driver. A library
+    that the job needs and lacks counts too: libcudart.so.13 means CUDA 13. A forward-compatibility
+    library that the job gets counts as the driver. Programs fail with error 35, "driver version is
+    insufficient".
 
     Fix: Upgrade the driver, install builds for an older CUDA major version, or on data-centre GPUs
     add cuda-compat.

@@ -3,7 +3,8 @@
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
-from envcheck.model.nvidia.toolkits import find_cuda_uses, toolkit_of_driver
+from envcheck.model.nvidia.cuda_uses import find_cuda_uses
+from envcheck.model.nvidia.toolkits import toolkit_of_driver
 
 # The first NCCL, and the first CUDA of the driver, that use cuMem host memory in place of /dev/shm:
 # by default, and with NCCL_CUMEM_HOST_ENABLE=1.

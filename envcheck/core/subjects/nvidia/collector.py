@@ -25,6 +25,7 @@ from envcheck.core.subjects.nvidia.driver_files import (
     DriverFileReader,
     read_kernel_driver_version,
 )
+from envcheck.core.subjects.nvidia.named_libraries import find_named_libraries
 
 # The last stages of the loader's search, which the system decides and the job does not
 _SYSTEM_ROUTES = ("cache", "default")
@@ -46,7 +47,11 @@ def collect_nvidia(collector: CollectorContext) -> Nvidia:
     if len(compat_files) == 1:
         hook_compat = searcher.reader.read(Copy(compat_files[0], "cache", COMPAT_DIRECTORY))
 
-    nvidia = Nvidia(searches=tuple(searches.values()), hook_compat=hook_compat)
+    nvidia = Nvidia(
+        searches=tuple(searches.values()),
+        hook_compat=hook_compat,
+        opened_by_name=find_named_libraries(collector),
+    )
     if context.launch.on_hardware and context.tree.realpath("/dev/nvidiactl") is not None:
         return _with_running_driver(context.tree, nvidia)
     return nvidia
