@@ -49,10 +49,11 @@ class Nvidia:
 
     searches: tuple[DriverSearch, ...] = ()
     hook_compat: DriverFile | None = None  # the one that the NVIDIA Container Toolkit considers
-    # The driver's libraries that a file has the names of, to open them with, by the file's path.
-    # Only the files of declared imports and commands are read
-    opened_by_name: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Of a live node whose GPUs can be reached
     kernel_driver: str = ""
     models: tuple[str, ...] = ()
     gpus: tuple[Gpu, ...] = ()  # those whose device file the job has, in the order of the PCI bus
+
+    # The driver's libraries that a file has the names of, to open them with, by the file's path.
+    # Only the files of declared imports and commands are read
+    opened_by_name: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -147,7 +147,7 @@ def _is_given_a_gpu(case: Case) -> bool:
 
 
 def _list_opened_libraries(case: Case, entry: EntryPoint) -> Iterator[tuple[str, Sequence[str]]]:
-    """Yield each file of an entry point that opens the driver's libraries late, with their names."""
+    """Yield each file of an entry point that opens driver libraries late, with their names."""
     if entry.kind == "extension" and entry.path:
         yield entry.path, entry.host_provided
 
