@@ -99,7 +99,8 @@ def vendor_floor(case: Case) -> Floor:
 
     for use in find_cuda_uses(case):
         toolkit = toolkit_of(case, use.version)
-        if use.relied_on and toolkit:
+        # Code that cannot load is not judged again: its missing library is the cause to name.
+        if use.relied_on and toolkit and not use.is_lacking:
             floors.append(Floor(toolkit.lowest_sm, "cuda", use.clause))
 
     copies, basis = effective_installations(case.facts, "cudnn")

@@ -21,6 +21,7 @@ class CudaUse(NamedTuple):
     clause: str  # "import torch loads CUDA 12.4.127"
     evidence: str
     relied_on: bool  # by a framework, or by something declared
+    is_lacking: bool = False  # only a library that does not load shows it
 
 
 def find_cuda_uses(case: Case) -> list[CudaUse]:
@@ -87,7 +88,7 @@ def _find_uses_by_name(case: Case) -> Iterator[CudaUse]:
         for problem in _list_lacking_libraries(entry):
             cuda = cuda_of_library(problem.name)
             clause = f"{entry.label} needs {base_name(problem.name)} of CUDA {cuda}"
-            yield CudaUse(cuda, clause, problem.consumer, is_needed)
+            yield CudaUse(cuda, clause, problem.consumer, is_needed, is_lacking=True)
 
 
 def _list_lacking_libraries(entry: EntryPoint) -> list[Problem]:
