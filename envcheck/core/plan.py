@@ -44,6 +44,7 @@ class Launch:
     image_env: dict[str, str] | None = None
     # Of an image: envcheck has asked that setuid programs gain nothing in its container.
     no_new_privileges: bool = False
+    volumes: tuple[str, ...] = ()  # of an image: the directories that it declares with VOLUME
 
     @property
     def at_rest(self) -> bool:
@@ -83,6 +84,7 @@ class Plan:
     timeout: float = 120.0  # seconds for each child
     checks: tuple[Check, ...] = ()
     components: tuple[AddedComponent, ...] = ()  # those of plugins
+    command: tuple[str, ...] = ()  # the job's command line, in place of ENTRYPOINT and CMD
 
     @property
     def longest_timeout(self) -> float:

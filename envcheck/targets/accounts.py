@@ -1,108 +1,15 @@
-"""Resolves an image's USER as a container engine does (OCI image specification, config.User)."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import NamedTuple
+"""The account of an image's USER."""
 
 from envcheck.core.filesystem import FileSystem
+from envcheck.core.job import accounts
 from envcheck.errors import TargetError
 
-_PASSWD_FILE = "/etc/passwd"
-_GROUP_FILE = "/etc/group"
-_MAX_ID_DIGITS = 10  # an id has 32 bits
 
-
-@dataclass(frozen=True)
-class Account:
-    uid: int = 0
-    groups: frozenset[int] = frozenset({0})
-    home: str = "/"
-
-
-class _User(NamedTuple):
-    login: str
-    uid: int
-    gid: int
-    home: str
-
-
-class _Group(NamedTuple):
-    name: str
-    gid: int
-    members: list[str]
-
-
-def find_account(tree: FileSystem, user: str) -> Account:
-    """Return the account that a USER stands for, or raise TargetError.
-
-    `user` is a name or a number, perhaps followed by `:group`. It is empty for root.
-    """
-    user_name, _, group_name = user.partition(":")
-    user_name = user_name or "0"
-    user_rows = _read_table(tree, _PASSWD_FILE, min_columns=6)
-    groups = _read_groups(tree)
-
-    entry = _find_user(user_rows, user_name)
-    if entry is None:
-        raise _missing_name_error(user, user_name, _PASSWD_FILE)
-
-    if group_name:
-        gid = _find_gid(groups, group_name)
-        if gid is None:
-            raise _missing_name_error(user, group_name, _GROUP_FILE)
-        gids = {gid}
-    else:
-        gids = {entry.gid}
-        if entry.login:
-            gids.update(group.gid for group in groups if entry.login in group.members)
-
-    return Account(uid=entry.uid, groups=frozenset(gids), home=entry.home or "/")
-
-
-def _find_user(rows: list[list[str]], name_or_uid: str) -> _User | None:
-    for row in rows:
-        login, _, uid, gid, _, home = row[:6]
-        if name_or_uid in (login, uid) and _is_id(gid):
-            return _User(login=login, uid=int(uid), gid=int(gid), home=home)
-
-    if _is_id(name_or_uid):  # a number need not be listed
-        return _User(login="", uid=int(name_or_uid), gid=0, home="/")
-    return None
-
-
-def _find_gid(groups: list[_Group], name_or_gid: str) -> int | None:
-    if _is_id(name_or_gid):
-        return int(name_or_gid)
-
-    for group in groups:
-        if group.name == name_or_gid:
-            return group.gid
-    return None
-
-
-def _read_groups(tree: FileSystem) -> list[_Group]:
-    rows = _read_table(tree, _GROUP_FILE, min_columns=4)
-    return [_Group(name=row[0], gid=int(row[2]), members=row[3].split(",")) for row in rows]
-
-
-def _read_table(tree: FileSystem, path: str, min_columns: int) -> list[list[str]]:
-    """Return the valid rows of /etc/passwd or /etc/group. Both have an id in the third column."""
-    text = tree.text(path) or ""
-    rows = []
-    for line in text.splitlines():
-        row = line.strip().split(":")
-        if len(row) >= min_columns and _is_id(row[2]):
-            rows.append(row)
-
-    return rows
-
-
-def _is_id(text: str) -> bool:
-    return text.isdecimal() and len(text) <= _MAX_ID_DIGITS
-
-
-def _missing_name_error(user: str, name: str, path: str) -> TargetError:
-    return TargetError(
-        f"its USER {user} does not exist ({path} has no {name}). Add it, or use a number."
-    )
+def find_account(tree: FileSystem, user: str) -> accounts.Account:
+    """Return the account that a USER stands for, or raise TargetError."""
+    try:
+        return accounts.find_account(tree, user)
+    except accounts.NoSuchAccount as error:
+        raise TargetError(
+            f"its USER {user} does not exist ({error}). Add it, or use a number."
+        ) from None

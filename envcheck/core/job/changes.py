@@ -14,14 +14,14 @@ from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
 
 # The programs whose output sets up an environment, as in `eval "$(conda shell.bash hook)"`
 _SHELL_HOOK = re.compile(r"\b(conda|mamba|micromamba|pixi|spack|pyenv|direnv|modulecmd|lmod)\b")
-_LOAD_COMMANDS = (
+LOAD_COMMANDS = (
     ["module", "load"],
     ["module", "add"],
     ["spack", "load"],
     ["spack", "env"],
     ["pyenv", "activate"],
 )
-_CONDA_PROFILES = ("/etc/profile.d/conda.sh", "/etc/profile.d/mamba.sh")
+CONDA_PROFILES = ("/etc/profile.d/conda.sh", "/etc/profile.d/mamba.sh")
 
 
 class _SourceLine(NamedTuple):
@@ -54,7 +54,8 @@ class EnvironmentChanges:
 
     def on_assignment(self, name: str, value: str, *, is_certain: bool) -> None:
         """Apply an assignment. If it may not be reached, a variable that it changes is unknown."""
-        variables = self._scope.variables
+        state = self._scope.state
+        variables = state.variables
         if name in self._watched:
             self._record_line([f"{name}={value}"])
 
@@ -64,10 +65,13 @@ class EnvironmentChanges:
             if python is not None and posixpath.dirname(python) not in old_directories:
                 self.python = python
 
-        if is_certain or name == "PATH" or variables.get(name, value) == value:
+        if is_certain or variables.get(name) == value:
             variables[name] = value
+        elif name in SEARCH_VARIABLES:
+            variables[name] = value
+            state.guessed.add(name)
         else:
-            del variables[name]
+            state.forget(name)
 
     def on_source(self, name: str, arguments: list[str]) -> bool:
         """Record a `source`. Return whether the file is an environment manager's own.
@@ -78,7 +82,7 @@ class EnvironmentChanges:
         scope = self._scope
         path = scope.find_command(name, search_workdir=True) or scope.absolute_path(name)
 
-        if path.endswith(_CONDA_PROFILES):
+        if path.endswith(CONDA_PROFILES):
             scope.conda_roots.append(path.rpartition("/etc/")[0])
             return True
         if posixpath.basename(path) != "activate":
@@ -87,7 +91,7 @@ class EnvironmentChanges:
         bin_directory = posixpath.dirname(path)
         scope.conda_roots.append(posixpath.dirname(bin_directory))
         if arguments:
-            self.python = scope.find_conda_python(arguments[0])
+            self.python = self._find_conda_python(arguments[0])
         else:
             self.python = scope.find_python([bin_directory])
         return True
@@ -123,7 +127,7 @@ class EnvironmentChanges:
             self._select_conda_python(argv[0], options, operands)
             return True
 
-        if [name, *argv[1:2]] in _LOAD_COMMANDS:
+        if [name, *argv[1:2]] in LOAD_COMMANDS:
             self._record_line(argv)
             return True
 
@@ -143,7 +147,11 @@ class EnvironmentChanges:
 
         names = [options[key] for key in ("-p", "--prefix", "-n", "--name") if key in options]
         names += operands
-        self.python = self._scope.find_conda_python(names[0] if names else "base")
+        self.python = self._find_conda_python(names[0] if names else "base")
+
+    def _find_conda_python(self, environment: str) -> str | None:
+        prefixes = self._scope.list_conda_prefixes(environment)
+        return self._scope.find_python([f"{prefix}/bin" for prefix in prefixes])
 
     def _record_line(self, words: list[str]) -> None:
         """Keep the current statement as evidence. Outside a script, keep these words."""

@@ -12,8 +12,9 @@ import shlex
 from typing import Mapping, NamedTuple
 
 from envcheck.core.filesystem import FileSystem
+from envcheck.core.job.conditions import ALWAYS, MAYBE
 from envcheck.core.job.entrypoint import read_statement
-from envcheck.core.job.shell import ALWAYS, MAYBE, Script, Statement
+from envcheck.core.job.flow import Statement, list_statements
 from envcheck.core.job.tokens import LITERAL_DOLLAR, skip_group
 from envcheck.core.plan import DOCKER_PATH, Launch
 from envcheck.core.redaction import Redactor
@@ -269,7 +270,8 @@ class _StaticShell:
         if self._tree is None or len(self._code) > MAX_GUESSED_LINES:
             return
 
-        variables, python = read_statement(self._tree, Launch("image", self.variables), statement)
+        launch = Launch("image", self.variables)
+        variables, python = read_statement(self._tree, launch, statement.words)
         for name, value in variables.items():
             has_substitution = "`" in value or "$(" in value
             if value != self.variables.get(name) and not has_substitution:
@@ -285,7 +287,7 @@ class _StaticShell:
 def _parse_statements(text: str) -> list[Statement]:
     # A line is added as a sentinel. An open quote or bracket swallows it.
     try:
-        statements = Script(text + "\n\nexport").statements
+        statements = list_statements(text + "\n\nexport")
     except RecursionError:
         statements = []
 

@@ -24,6 +24,7 @@ class WrappedCommand(NamedTuple):
     """The command line of a wrapper, taken apart."""
 
     options: dict[str, str]  # the wrapper's own
+    operands: list[str]  # its own too
     argv: list[str]  # what it runs
 
 
@@ -34,13 +35,19 @@ _INIT = Wrapper(("-p", "-e", "-r", "--rewrite"))
 _CONDA = Wrapper(
     ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-a", "-e"), subcommand="run"
 )
+_UV_VALUE_OPTIONS = """
+    --project --directory --python -p --package --extra --no-extra --group --no-group --only-group
+    --with -w --with-editable --with-requirements --env-file --cache-dir --config-file --index
+    --default-index --index-url -i --extra-index-url --find-links -f --index-strategy --link-mode
+    --python-preference --prerelease --resolution --color
+"""
 WRAPPERS = {
     **dict.fromkeys(INITS, _INIT),
     **dict.fromkeys(CONDAS, _CONDA),
     "pixi": Wrapper(("-e", "--environment", "--manifest-path"), subcommand="run"),
     "pipenv": Wrapper(subcommand="run"),
-    "poetry": Wrapper(subcommand="run"),
-    "uv": Wrapper(("--project", "--directory", "--python", "--extra", "--group"), subcommand="run"),
+    "poetry": Wrapper(("-C", "--directory", "-P", "--project"), subcommand="run"),
+    "uv": Wrapper(tuple(_UV_VALUE_OPTIONS.split()), subcommand="run"),
     "busybox": Wrapper(),
     "command": Wrapper(),
     "env": Wrapper(("-u", "--unset", "-C", "--chdir")),
@@ -49,8 +56,8 @@ WRAPPERS = {
     "gosu": Wrapper(operands=1),
     "nice": Wrapper(("-n",)),
     "nohup": Wrapper(),
-    "runuser": Wrapper(("-u", "-g", "-G")),
-    "setpriv": Wrapper(("--reuid", "--regid", "--groups", "--inh-caps")),
+    "runuser": Wrapper(("-u", "--user", "-g", "--group", "-G")),
+    "setpriv": Wrapper(("--reuid", "--regid", "--groups", "--inh-caps", "--bounding-set")),
     "stdbuf": Wrapper(("-i", "-o", "-e")),
     "su-exec": Wrapper(operands=1),
     "sudo": Wrapper(("-u", "--user", "-g", "--group")),
@@ -63,12 +70,42 @@ SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 PRINTERS = ("echo", "printf", "logger", ":", "true", "which", "type", "getopt", "getopts")
 SYSTEM_DIRECTORIES = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/etc/init.d")
 
+# The builtins of bash that neither run a command nor change what a later one sees
+PASSIVE_BUILTINS = (
+    *PRINTERS[:2],
+    *""": alias bg break caller command compgen complete continue dirs disown enable false fg hash
+    help history jobs kill let pwd shopt times trap true type ulimit umask unalias wait""".split(),
+)
+# These are builtins too, although WRAPPERS lists them.
+WRAPPING_BUILTINS = ("command", "exec", "time")
+# A script asks these something, so they may well fail.
+PROBES = tuple(
+    """cmp command curl diff findmnt getent grep hash id kill ls lsmod lspci mountpoint nc pgrep
+    pidof ping ps stat type wget which""".split()
+)
+# These only keep a container alive, or show something. They are no job.
+IDLERS = tuple(
+    """cat date df echo env free hostname htop id init ls nvcc nvidia-smi printenv ps rocm-smi
+    rocminfo service sleep sshd systemd tail tee top true uname watch whoami yes""".split()
+)
+# A GPU runtime or a cluster mounts these into a container.
+HOST_PROGRAMS = re.compile(
+    r"nvidia-(smi|debugdump|persistenced|modprobe|imex.*|cuda-mps-.*)|nv-fabricmanager"
+    r"|(rocm|amd)-smi|s(run|batch|control|info|queue)|docker-init|podman-init"
+)
+
+_PYTHON = re.compile(r"python(\d(\.\d+[tdm]{0,2})?)?")
 _WORKLOAD = re.compile(
     r"deepspeed|accelerate|mpi(run|exec).*|srun|ray"
     r"|jupyter.*|uvicorn|gunicorn|streamlit|supervisord|.*\.py|"
     + "|".join(program for framework in FRAMEWORKS for program in framework.programs)
 )
 _INTERPRETER = re.compile(r"i?python[\d.]*|node|java|julia|Rscript")
+
+
+def is_python(path: str) -> bool:
+    """Return whether a program has the name of a Python interpreter."""
+    return _PYTHON.fullmatch(posixpath.basename(path)) is not None
 
 
 def is_workload(argv: list[str]) -> bool:
@@ -92,7 +129,7 @@ def unwrap(argv: list[str]) -> WrappedCommand | None:
         subcommand_options, rest = split_options(rest[1:], wrapper.value_options)
         options.update(subcommand_options)
 
-    return WrappedCommand(options, rest[wrapper.operands :])
+    return WrappedCommand(options, rest[: wrapper.operands], rest[wrapper.operands :])
 
 
 def split_options(

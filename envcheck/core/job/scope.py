@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
-import re
+from dataclasses import dataclass, field, replace
+from typing import Iterator
 
 from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
-from envcheck.core.job.tokens import LITERAL_DOLLAR
 from envcheck.core.plan import DOCKER_PATH, Launch
 
 MAX_SCRIPT_SIZE = 256 << 10
-MAX_EXPANSION = 16 << 20  # characters put in, over all lines: `A=$A$A` doubles each time
-_WORD_OVERHEAD = 64  # an empty word takes memory too
-
-_ALL_ARGUMENTS = re.compile(r"\$[@*]|\$\{[@*](?::?-[^}]*)?\}|\$\{1\+\"?\$@\"?\}")
-# $NAME, ${NAME} or ${NAME:-default}
-_VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\d)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
-# $(dirname "$0"), and its like
-_SCRIPT_DIRECTORY = re.compile(r"\$\((?:cd \"?\$\()?dirname .*\$\{?(?:0|BASH_SOURCE).*\)")
 
 _CONDA_ROOT_VARIABLES = ("MAMBA_ROOT_PREFIX", "CONDA_DIR", "CONDA_ROOT")
 _CONDA_ROOT_NAMES = (
@@ -31,67 +24,86 @@ _CONDA_ROOT_NAMES = (
 )
 
 
-class ExpansionTooLarge(Exception):
-    """A script expands past MAX_EXPANSION."""
+@dataclass
+class ShellState:
+    """What a child process inherits from a shell, and cannot change for it.
+
+    Whatever is unknown in a value keeps its `$`.
+    """
+
+    variables: dict[str, str]
+    exported: set[str]
+    workdir: str
+    user: str
+    arrays: dict[str, list[str]] = field(default_factory=dict)
+    guessed: set[str] = field(default_factory=set)  # the variables that may have another value
+    unread_code: str = ""  # the first line that may have set any variable
+    has_conda_hook: bool = False  # `conda activate` works
+
+    def copy(self) -> ShellState:
+        return replace(
+            self,
+            variables=dict(self.variables),
+            exported=set(self.exported),
+            arrays=dict(self.arrays),
+            guessed=set(self.guessed),
+        )
+
+    def list_environment(self) -> dict[str, str]:
+        """Return the variables that a program gets."""
+        return {name: value for name, value in self.variables.items() if name in self.exported}
+
+    def export(self, name: str, value: str) -> None:
+        self.variables[name] = value
+        self.exported.add(name)
+
+    def forget(self, name: str) -> None:
+        """Make a variable's value unknown."""
+        self.variables[name] = f"${{{name}}}"
+        self.arrays.pop(name, None)
+        self.guessed.add(name)
 
 
 class Scope:
     """The state of the shell that would run a script. A file that cannot be read is absent here."""
 
     def __init__(self, tree: FileSystem, launch: Launch) -> None:
-        self.variables = {"PATH": DOCKER_PATH, **launch.env}
-        self.workdir = launch.workdir
+        variables = {"PATH": DOCKER_PATH, **launch.env}
+        self.state = ShellState(variables, set(variables), launch.workdir, launch.user)
         self.conda_roots: list[str] = []  # those that the script has pointed to
-        self._tree = tree
-        self._expansion_budget = MAX_EXPANSION
+        self.tree = tree
 
-    def expand(self, words: list[str], argv0: str, arguments: list[str]) -> list[str]:
-        """Return the words with known values put in. Whatever is unknown keeps its `$`.
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.state.variables
 
-        Raises ExpansionTooLarge.
-        """
-        values = dict(self.variables)
-        for number, argument in enumerate([argv0, *arguments]):
-            values[str(number)] = argument
-
-        def expand_variable(match: re.Match[str]) -> str:
-            bare_name, braced_name, default = match.groups()
-            if default is None:
-                default = match.group()
-            return self._charge(values.get(bare_name or braced_name, default))
-
-        expanded: list[str] = []
-        for word in words:
-            if _ALL_ARGUMENTS.fullmatch(word):
-                expanded += map(self._charge, arguments)
-                continue
-
-            word = _SCRIPT_DIRECTORY.sub(lambda _: posixpath.dirname(argv0), word)
-            word = _ALL_ARGUMENTS.sub(lambda _: self._charge(" ".join(arguments)), word)
-            word = _VARIABLE.sub(expand_variable, word)
-            if word.startswith("~/"):
-                word = self.variables.get("HOME", "~") + word[1:]
-            expanded.append(word.replace(LITERAL_DOLLAR, "$"))
-
-        return expanded
+    @contextlib.contextmanager
+    def enter_child(self) -> Iterator[None]:
+        """Undo, after the block, all that it does to the state."""
+        outer_state = self.state
+        self.state = outer_state.copy()
+        try:
+            yield
+        finally:
+            self.state = outer_state
 
     def absolute_path(self, name: str) -> str:
-        return posixpath.normpath(absolute_path(name, self.workdir))
+        return posixpath.normpath(absolute_path(name, self.state.workdir))
 
     def find_command(self, name: str, *, search_workdir: bool = False) -> str | None:
         """Return the file that a command name stands for."""
         if "/" in name:
-            return self._first_file([name])
+            return self.first_file([name])
 
         directories = self.variables.get("PATH", "").split(":")
         if search_workdir:
             directories.append("")
-        return self._first_file([posixpath.join(directory, name) for directory in directories])
+        return self.first_file([posixpath.join(directory, name) for directory in directories])
 
     def read_script(self, path: str) -> str | None:
         """Return the text of a script, or None for a binary and for what cannot be read."""
         try:
-            text = self._tree.text(path, MAX_SCRIPT_SIZE)
+            text = self.tree.text(path, MAX_SCRIPT_SIZE)
         except Unreadable:
             return None
 
@@ -99,11 +111,17 @@ class Scope:
             return None
         return text
 
-    def list_scripts(self, directory: str) -> list[str]:
+    def glob(self, directory: str, pattern: str) -> list[str]:
         try:
-            return self._tree.glob(directory, "*.sh")
+            return self.tree.glob(directory, pattern)
         except Unreadable:
             return []
+
+    def realpath(self, name: str) -> str | None:
+        try:
+            return self.tree.realpath(self.absolute_path(name))
+        except Unreadable:
+            return None
 
     def find_python(self, directories: list[str]) -> str | None:
         """Return the first interpreter in these directories."""
@@ -112,12 +130,12 @@ class Scope:
             if directory:
                 candidates += [f"{directory}/python", f"{directory}/python3"]
 
-        return self._first_file(candidates)
+        return self.first_file(candidates)
 
-    def find_conda_python(self, environment: str) -> str | None:
-        """Return the interpreter of a conda environment, which is given by name or by path."""
+    def list_conda_prefixes(self, environment: str) -> list[str]:
+        """Return where a conda environment may be, which is given by name or by path."""
         if "/" in environment:
-            return self.find_python([environment + "/bin"])
+            return [self.absolute_path(environment)]
 
         roots = [self.variables[name] for name in _CONDA_ROOT_VARIABLES if name in self.variables]
         roots += self.conda_roots
@@ -125,22 +143,16 @@ class Scope:
             for name in _CONDA_ROOT_NAMES:
                 roots.append(f"{parent}/{name}")
 
-        bin_directory = "bin" if environment == "base" else f"envs/{environment}/bin"
-        return self.find_python([f"{root}/{bin_directory}" for root in roots])
+        if environment == "base":
+            return roots
+        return [f"{root}/envs/{environment}" for root in roots]
 
-    def _charge(self, text: str) -> str:
-        """Count a text against the budget for expansions, and return it."""
-        self._expansion_budget -= len(text) + _WORD_OVERHEAD
-        if self._expansion_budget < 0:
-            raise ExpansionTooLarge
-        return text
-
-    def _first_file(self, candidates: list[str]) -> str | None:
+    def first_file(self, candidates: list[str]) -> str | None:
         """Return the absolute path of the first candidate that is a file."""
         for candidate in candidates:
             path = self.absolute_path(candidate)
             try:
-                if self._tree.is_file(path):
+                if self.tree.is_file(path):
                     return path
             except Unreadable:
                 continue

@@ -1,214 +1,244 @@
-"""Parses a shell script into its simple commands, and works out which of them are reached.
-
-The script is taken to be given a command line as its arguments. Only tests of `$1` and `$#` are
-decided, since those are how an entrypoint chooses between its arguments and an application of its
-own. Truth has three values, so that `and` is min, `or` is max and `not` is 1 - x.
-"""
+"""Parses a shell script into a tree of commands. It accepts any text, and checks no syntax."""
 
 from __future__ import annotations
 
-import re
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Tuple, Union
 
-from envcheck.core.job.tokens import Operator, tokenize
+from envcheck.core.job.tokens import Operator, Output, tokenize
 
-NEVER, MAYBE, ALWAYS = 0.0, 0.5, 1.0
-
-_FIRST_ARGUMENT = r"\$(?:[1@*]|\{[1@*](?::?-)?\})"
-_BARE_NAME = r"(?:[\w.-]+\*?)?"  # a word or pattern that cannot match a path
-
-# The tests that fail, and those that succeed, when the first argument is the path of a program
-_FALSE_TEST = re.compile(
-    r"\$# (?:(?:-eq|==?|-le) 0|-lt 1)"
-    rf"|-z {_FIRST_ARGUMENT}"
-    rf"|{_FIRST_ARGUMENT} ==? {_BARE_NAME}"
-    rf"|\$\{{1#-+\}} != {_FIRST_ARGUMENT}"
-    r"|\$\{1:0:1\} ==? -"
-    rf"|-z \$\((?:command -v|which) \"?{_FIRST_ARGUMENT}\"?\)"
-)
-_TRUE_TEST = re.compile(
-    r"\$# (?:(?:-ne|!=|-gt) 0|-ge 1)"
-    rf"|(?:-n )?{_FIRST_ARGUMENT}"
-    rf"|{_FIRST_ARGUMENT} != {_BARE_NAME}"
-)
 _CASE_TERMINATORS = (";;", ";&", ";;&")
 
 
-class Statement(NamedTuple):
+@dataclass(frozen=True)
+class Command:
     """A simple command, as it is written."""
 
     words: list[str]
-    reach: float  # whether it is run: NEVER, MAYBE or ALWAYS
+    outputs: list[str]  # the files that its redirections write
 
 
-class Script:
-    """The statements and functions of a script.
+@dataclass(frozen=True)
+class Test:
+    """The condition of `test`, `[` or `[[`."""
 
-    Each `_parse_*` method is given whether the construct is reached. Those that return a value
-    return the truth of its exit status.
-    """
+    words: list[str]
 
+
+@dataclass(frozen=True)
+class Not:
+    command: Node
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Commands that are joined by `&&` and `||`, each with the operator before it."""
+
+    links: list[tuple[str, Node]]
+    is_background: bool = False
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    commands: list[Node]
+
+
+@dataclass(frozen=True)
+class Group:
+    body: Block
+    is_subshell: bool
+    may_be_arithmetic: bool = False  # it starts with ((
+
+
+@dataclass(frozen=True)
+class If:
+    branches: list[tuple[Block, Block]]  # each condition, with its body
+    otherwise: Block
+
+
+@dataclass(frozen=True)
+class Case:
+    subject: str
+    arms: list[tuple[list[str], Block]]  # the patterns of each, with its body
+
+
+@dataclass(frozen=True)
+class Loop:
+    keyword: str  # while, until, for or select
+    variable: str  # of for and select
+    condition: Block  # of while and until
+    body: Block
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    body: Block
+
+
+Node = Union[Command, Test, Not, Pipeline, Group, If, Case, Loop, Function]
+Block = Tuple[Chain, ...]
+
+
+def parse_script(text: str) -> Block:
+    """Return the commands of a script. Raises RecursionError if they nest without end."""
+    return _Parser(text).parse_block()
+
+
+class _Parser:
     def __init__(self, text: str) -> None:
-        self.statements: list[Statement] = []
-        self.functions: dict[str, list[Statement]] = {}
         self._tokens = tokenize(text)[::-1]  # the next one is last
-        self._parse_block(ALWAYS)
+
+    def parse_block(self, *ends: str) -> Block:
+        """Parse commands up to one of `ends`, which is left to the caller."""
+        chains = []
+        while self._tokens and not self._is_next(*ends):
+            if self._is_command_next():
+                chains.append(self._parse_chain())
+            else:
+                self._take()
+
+        return tuple(chains)
 
     def _is_next(self, *texts: str) -> bool:
         return bool(self._tokens) and self._tokens[-1] in texts
 
+    def _is_operator_next(self, *texts: str) -> bool:
+        return self._is_next(*texts) and isinstance(self._tokens[-1], Operator)
+
+    def _is_command_next(self) -> bool:
+        if not self._tokens:
+            return False
+        return self._is_next("(") or not isinstance(self._tokens[-1], Operator)
+
     def _take(self) -> str:
         return self._tokens.pop() if self._tokens else ""
 
-    def _take_words_until(self, end: str) -> list[str]:
-        """Return the words before `end`. Operators, and `end` itself, are dropped."""
-        words = []
+    def _skip(self, *texts: str) -> None:
+        while self._is_next(*texts):
+            self._take()
+
+    def _take_tokens_until(self, end: str) -> list[str]:
+        """Return the tokens before `end`, which is dropped."""
+        tokens = []
         while self._tokens and not self._is_next(end):
-            token = self._take()
-            if not isinstance(token, Operator):
-                words.append(token)
+            tokens.append(self._take())
 
         self._take()
-        return words
+        return tokens
 
-    def _parse_block(self, reach: float, *ends: str) -> float:
-        """Parse commands up to one of `ends`, and return the truth of the last list of them."""
-        truth = MAYBE
-        connector = ""
+    def _take_words_until(self, end: str) -> list[str]:
+        tokens = self._take_tokens_until(end)
+        return [token for token in tokens if not isinstance(token, Operator)]
 
-        while self._tokens and not self._is_next(*ends):
-            if isinstance(self._tokens[-1], Operator) and not self._is_next("("):
-                operator = self._take()
-                if operator != "\n":
-                    connector = operator
-                continue
+    def _parse_body(self, end: str) -> Block:
+        """Parse commands up to `end`, which is dropped."""
+        body = self.parse_block(end)
+        self._take()
+        return body
 
-            if connector == "&&":
-                truth = min(truth, self._parse_command(min(reach, truth)))
-            elif connector == "||":
-                truth = max(truth, self._parse_command(min(reach, 1 - truth)))
-            else:
-                truth = self._parse_command(reach)
-            connector = ""
+    def _parse_chain(self) -> Chain:
+        links = [("", self._parse_pipeline())]
+        while self._is_operator_next("&&", "||"):
+            operator = self._take()
+            self._skip("\n")
+            if self._is_command_next():
+                links.append((operator, self._parse_pipeline()))
 
-        return truth
+        return Chain(links, is_background=self._is_operator_next("&"))
 
-    def _parse_command(self, reach: float) -> float:
+    def _parse_pipeline(self) -> Node:
+        commands = [self._parse_command()]
+        while self._is_operator_next("|"):
+            self._skip("|", "&", "\n")
+            if self._is_command_next():
+                commands.append(self._parse_command())
+
+        return commands[0] if len(commands) == 1 else Pipeline(commands)
+
+    def _parse_command(self) -> Node:
         first = self._take()
         if first == "!":
-            return 1 - self._parse_command(reach)
+            return Not(self._parse_pipeline())
+        if first == "function":
+            return self._parse_function(self._take())
+
+        compound = self._parse_compound_command(first)
+        if compound is not None:
+            while self._tokens and isinstance(self._tokens[-1], Output):
+                self._take()
+            return compound
+
+        if self._is_next("()"):
+            return self._parse_function(first)
+        return self._parse_simple_command(first)
+
+    def _parse_compound_command(self, first: str) -> Node | None:
         if first == "[[":
-            return _evaluate_test(self._take_words_until("]]"))
-
+            tokens = self._take_tokens_until("]]")
+            return Test([token for token in tokens if token != "\n"])
         if first == "if":
-            self._parse_if(reach)
-        elif first == "case":
-            self._parse_case(reach)
-        elif first in ("while", "until", "for", "select"):
-            self._parse_loop(first, reach)
-        elif first == "{":
-            self._parse_block(reach, "}")
-            self._take()
-        elif first == "(":
-            self._parse_block(min(reach, MAYBE), ")")
-            self._take()
-        elif first == "function":
-            self._parse_function(self._take())
-        elif self._is_next("()"):
-            self._parse_function(first)
-        else:
-            return self._parse_simple_command(first, reach)
+            return self._parse_if()
+        if first == "case":
+            return self._parse_case()
+        if first in ("while", "until", "for", "select"):
+            return self._parse_loop(first)
+        if first == "{":
+            return Group(self._parse_body("}"), is_subshell=False)
+        if first == "(":
+            is_doubled = self._is_next("(")
+            return Group(self._parse_body(")"), is_subshell=True, may_be_arithmetic=is_doubled)
+        return None
 
-        return MAYBE
-
-    def _parse_simple_command(self, first: str, reach: float) -> float:
-        words = [first]
+    def _parse_simple_command(self, first: str) -> Node:
+        tokens = [first]
         while self._tokens and not isinstance(self._tokens[-1], Operator):
-            words.append(self._take())
+            tokens.append(self._take())
 
+        words = [token for token in tokens if not isinstance(token, Output)]
         if first == "[":
-            return _evaluate_test(words[1:-1])
+            return Test(words[1:-1])
         if first == "test":
-            return _evaluate_test(words[1:])
+            return Test(words[1:])
+        return Command(words, outputs=[token for token in tokens if isinstance(token, Output)])
 
-        if self._is_next("&", "|"):  # it runs in a subshell
-            reach = min(reach, MAYBE)
-        self.statements.append(Statement(words, reach))
-        return ALWAYS if first == "export" else MAYBE
-
-    def _parse_if(self, reach: float) -> None:
+    def _parse_if(self) -> If:
+        branches = []
         keyword = "if"
         while keyword in ("if", "elif"):
-            truth = self._parse_block(reach, "then")
-            self._take()
-
-            self._parse_block(min(reach, truth), "elif", "else", "fi")
-            reach = min(reach, 1 - truth)
+            condition = self._parse_body("then")
+            branches.append((condition, self.parse_block("elif", "else", "fi")))
             keyword = self._take()
 
-        if keyword == "else":
-            self._parse_block(reach, "fi")
-            self._take()
+        otherwise = self._parse_body("fi") if keyword == "else" else ()
+        return If(branches, otherwise)
 
-    def _parse_case(self, reach: float) -> None:
+    def _parse_case(self) -> Case:
         subject = " ".join(self._take_words_until("in"))
-        tests_first_argument = re.fullmatch(_FIRST_ARGUMENT, subject)
 
+        arms = []
         while True:
-            while self._is_next("\n", *_CASE_TERMINATORS):
-                self._take()
+            self._skip("\n", *_CASE_TERMINATORS)
             if not self._tokens or self._is_next("esac"):
                 break
 
             patterns = self._take_words_until(")")
-            truth = MAYBE
-            if tests_first_argument:
-                truth = max(map(_evaluate_pattern, patterns), default=MAYBE)
-
-            self._parse_block(min(reach, truth), *_CASE_TERMINATORS, "esac")
-            reach = min(reach, 1 - truth)
+            arms.append((patterns, self.parse_block(*_CASE_TERMINATORS, "esac")))
 
         self._take()
+        return Case(subject, arms)
 
-    def _parse_loop(self, keyword: str, reach: float) -> None:
+    def _parse_loop(self, keyword: str) -> Loop:
+        variable = ""
+        condition: Block = ()
         if keyword in ("for", "select"):
-            self._take_words_until("do")
+            variable = next(iter(self._take_words_until("do")), "")
         else:
-            self._parse_block(reach, "do")
-            self._take()
+            condition = self._parse_body("do")
 
-        self._parse_block(min(reach, MAYBE), "done")
-        self._take()
+        return Loop(keyword, variable, condition, body=self._parse_body("done"))
 
-    def _parse_function(self, name: str) -> None:
-        while self._is_next("()", "\n"):
-            self._take()
-
-        outer_statements = self.statements
-        self.statements = []
-        self._parse_command(ALWAYS)
-
-        self.functions[name] = self.statements
-        self.statements = outer_statements
-
-
-def _evaluate_test(words: list[str]) -> float:
-    """Return the truth of the condition that `test` or `[` is given."""
-    if words[:1] == ["!"]:
-        return 1 - _evaluate_test(words[1:])
-
-    condition = " ".join(words)
-    if _FALSE_TEST.fullmatch(condition):
-        return NEVER
-    if _TRUE_TEST.fullmatch(condition):
-        return ALWAYS
-    return MAYBE
-
-
-def _evaluate_pattern(pattern: str) -> float:
-    """Return whether a pattern of `case` matches the path of a program."""
-    if pattern == "*":
-        return ALWAYS
-    if re.fullmatch(_BARE_NAME, pattern):
-        return NEVER
-    return MAYBE
+    def _parse_function(self, name: str) -> Function:
+        self._skip("()", "\n")
+        body = Chain([("", self._parse_command())])
+        return Function(name, (body,))

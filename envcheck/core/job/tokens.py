@@ -1,6 +1,6 @@
 """Splits shell text into words and operators.
 
-Comments, redirections and here-documents are dropped.
+Comments, here-documents and redirections are dropped, except for the files that are written.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ LITERAL_DOLLAR = "\x01"  # a `$` that was quoted, and so starts no expansion
 _BLANK_OR_COMMENT = re.compile(r"(?:[ \t\r]|\\\n)+|#.*")
 _OPERATOR = re.compile(r"&&|\|\||;;&?|;&|\([ \t]*\)|[;&|()\n]")
 _REDIRECTION = re.compile(r"(?:\d*(<<<|<<-?|>>|[<>]&|>\||[<>](?!\())|&>>?)[ \t]*")
+_WRITING_REDIRECTIONS = (">", ">>", ">|", None)  # None stands for &> and &>>
 # A group is a substitution, an array or an extended glob, such as $(...), ${...} or =(...).
 _GROUP_START = re.compile(r"[$<>=@?*+!]\(|\$\{|`")
 _CLOSING_BRACKET = {"(": ")", "{": "}", "`": "`"}
@@ -20,6 +21,14 @@ _WORD_SEPARATORS = " \t\r\n;&|()<>"
 
 class Operator(str):
     """An operator. Its type tells it apart from a quoted word of the same text."""
+
+
+class Unquoted(str):
+    """A word without quotes. What is put in for its variables is split at blanks."""
+
+
+class Output(str):
+    """The file that a redirection writes."""
 
 
 def tokenize(text: str) -> list[str]:
@@ -39,14 +48,17 @@ def tokenize(text: str) -> list[str]:
             word, position = _read_word(text, redirection.end())
             if redirection.group(1) in ("<<", "<<-"):
                 delimiters.append(word)
+            elif redirection.group(1) in _WRITING_REDIRECTIONS and word:
+                tokens.append(Output(word))
         elif operator:
             tokens.append(Operator(re.sub(r"[ \t]", "", operator.group())))
             position = operator.end()
             while delimiters and operator.group() == "\n":
                 position = _skip_here_document(text, position, delimiters.pop(0))
         else:
-            word, position = _read_word(text, position)
-            tokens.append(word)
+            start = position
+            word, position = _read_word(text, start)
+            tokens.append(Unquoted(word) if word == text[start:position] else word)
 
     return tokens
 

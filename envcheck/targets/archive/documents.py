@@ -82,6 +82,7 @@ class RunSettings:
     Cmd: tuple[str, ...] | None = None
     User: str | None = None
     WorkingDir: str | None = None
+    Volumes: dict[str, dict[str, str] | None] | None = None  # only the keys mean something
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from dataclasses import replace
 from typing import IO, Protocol, cast
 
 from envcheck.core.filesystem import DIRECTORY, FILE, LINK, OTHER, Blob, FileInfo, FileSystem
+from envcheck.core.job.accounts import Account
 from envcheck.core.plan import Launch
 from envcheck.errors import TargetError
-from envcheck.targets.accounts import Account, find_account
+from envcheck.targets.accounts import find_account
 from envcheck.targets.archive.tar_census import CensusTrigger
 from envcheck.targets.archive.tar_index import HARD_LINK, MAX_HEADER_BYTES, Entry, Index
 

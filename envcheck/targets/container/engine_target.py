@@ -91,4 +91,5 @@ def build_launch(kind: TargetKind, config: Mapping[str, Any]) -> Launch:
         entrypoint=entrypoint,
         cmd=tuple(config.get("Cmd") or ()),
         user=config.get("User") or "",
+        volumes=tuple(config.get("Volumes") or ()),
     )
