@@ -84,6 +84,7 @@ class Plan:
     timeout: float = 120.0  # seconds for each child
     checks: tuple[Check, ...] = ()
     components: tuple[AddedComponent, ...] = ()  # those of plugins
+    conditional_imports: tuple[str, ...] = ()  # those of `imports` that only a `when` asks for
     command: tuple[str, ...] = ()  # the job's command line, in place of ENTRYPOINT and CMD
 
     @property

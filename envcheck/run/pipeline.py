@@ -158,6 +158,7 @@ def _make_plan(options: Options, matrix: Matrix) -> Plan:
         python=options.python,
         env=options.env,
         imports=wanted.imports,
+        conditional_imports=tuple(name for name in wanted.imports if name not in matrix.imports),
         commands=wanted.commands,
         variables=wanted.variables,
         timeout=options.timeout,

@@ -4,12 +4,51 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from envcheck.core.compat import Literal
+from envcheck.core.facts.loading import Problem
+
+# Where a job's command line comes from. "--command" stands for the matrix's too.
+JobSource = Literal["", "ENTRYPOINT", "CMD", "runscript", "--command"]
+
+# The comment on a kind says what a problem's `name` is, and what its `detail` holds.
+StartProblemKind = Literal[
+    "no-program",  # the program; PATH
+    "no-file",  # a script
+    "no-directory",  # the directory
+    "no-module",  # the module; the interpreter
+    "no-attribute",  # the module; the name that a server looks for in it
+    "no-conda-environment",  # the environment
+    "no-conda-hook",  # conda, mamba or micromamba
+    "no-user",  # the user; what lacks it
+    "source-in-dash",  # the file
+    "line-endings",  # a script
+    "relative-import",  # a script
+    "syntax",  # a source file; the error
+    "unusable",  # a file, whose `cause` says more
+    "unreadable",  # the file or directory that denies it; what the job needs there
+    "unwritable",  # the same
+]
+
+
+@dataclass(frozen=True)
+class StartProblem:
+    """Why a job does not start."""
+
+    kind: StartProblemKind
+    name: str
+    detail: str = ""
+    needed_by: str = ""  # the script or source line; empty for the command line itself
+    near: tuple[str, ...] = ()  # where something of this name is, out of reach
+    cause: Problem | None = None
+    user: str = ""  # who is denied
+    doubt: str = ""  # why the job may start all the same
+
 
 @dataclass(frozen=True)
 class Job:
-    """What the job's command leads to. With no command to follow, every field is empty."""
+    """What the job's command leads to. With no job to follow, the first four fields are empty."""
 
-    # The installed modules that it imports without condition, in its own order
+    # The third-party modules that its main process imports without condition, in its own order
     imports: tuple[str, ...] = ()
     # The top-level names that the application imports in a function, in `try` or under `if`
     optional_imports: tuple[str, ...] = ()
@@ -17,3 +56,18 @@ class Job:
     programs: tuple[str, ...] = ()
     # Whether it runs source files of its own, and all of their imports were read
     is_application_read: bool = False
+
+    source: JobSource = ""
+    command: tuple[str, ...] = ()  # as it is given
+    main: str = ""  # the script, module or program that it leads to; empty if there is no job
+    python: str = ""  # the interpreter that runs `main`, if one does
+    workdir: str = ""  # of `main`
+    user: str = ""  # who runs it, if a wrapper switches to another than the target's own user
+    sources: tuple[str, ...] = ()  # the application's source files that were read
+    # The application's top-level modules. They are never imported unless the matrix names them
+    application: tuple[str, ...] = ()
+    # The modules of the application and of the standard library through which it loads extensions
+    # without condition. They are only checked from their files
+    native_imports: tuple[str, ...] = ()
+    problems: tuple[StartProblem, ...] = ()
+    unfollowed: tuple[str, ...] = ()  # what could not be followed, each as a clause

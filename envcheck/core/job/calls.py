@@ -35,6 +35,7 @@ class Frame:
     # The line that sources a file is the evidence, and the file's own lines are not.
     is_sourced: bool = False
     is_final: bool = True  # the command takes over the process
+    is_last: bool = True  # no script has another command after it
     is_direct: bool = True  # the container engine itself executes it
     is_vital: bool = True  # its failure ends the job
     is_guarded: bool = False  # a script deals with its failure

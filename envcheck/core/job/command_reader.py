@@ -15,7 +15,6 @@ from typing import Iterator, NamedTuple, Sequence
 
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job import environments, programs
-from envcheck.core.job.shell_builtins import Builtins
 from envcheck.core.job.calls import Action, Call, Frame
 from envcheck.core.job.changes import EnvironmentChanges
 from envcheck.core.job.conditions import ALWAYS, MAYBE
@@ -27,6 +26,7 @@ from envcheck.core.job.programs import WrappedCommand
 from envcheck.core.job.scope import Scope
 from envcheck.core.job.script_walker import JOB_COMMAND, ScriptWalker, ShellProcess, is_dash
 from envcheck.core.job.shell import Block, parse_script
+from envcheck.core.job.shell_builtins import Builtins
 from envcheck.core.plan import Launch
 
 MAX_DEPTH = 24
@@ -74,6 +74,7 @@ class CommandReader:
         self.runs_application = False
         self.takes_shell_string = False
         self.switches_user = False
+        self.job_user = launch.user  # who runs the job's command
         self.argv0_padding: list[str] = []  # what must go before the job's command, to be $0
 
         self._builtins = Builtins(self)
@@ -140,6 +141,7 @@ class CommandReader:
         frame = self._descend(frame)
         if argv[0] == JOB_COMMAND:
             self.runs_job_command = True
+            self.job_user = self.scope.state.user
             return
 
         frame = self._take_over(argv, frame)
@@ -193,7 +195,7 @@ class CommandReader:
         if not self.decides_conditions:
             return ALWAYS if name == "export" else MAYBE
 
-        is_question = name in programs.PROBES or programs.HOST_PROGRAMS.fullmatch(name)
+        is_question = programs.PROBES.fullmatch(name) or programs.HOST_PROGRAMS.fullmatch(name)
         return MAYBE if frame.is_guarded or is_question else ALWAYS
 
     def _take_over(self, argv: list[str], frame: Frame) -> Frame:
@@ -227,7 +229,7 @@ class CommandReader:
         frame = replace(frame, is_final=frame.is_final or name == "exec", is_direct=False)
         if self.decides_conditions and name in programs.CONDAS:
             self._builtins.enter_conda_environment(wrapped.options, operands=[], frame=frame)
-        elif self.decides_conditions:
+        elif self.decides_conditions or name in programs.USER_SWITCHERS:
             environments.apply_wrapper(self.scope, name, wrapped, is_certain=frame.reach == ALWAYS)
 
         self.read_statement(command, Parameters("", []), frame)

@@ -35,7 +35,9 @@ _TRUE_TEST = re.compile(
     rf"|{_FIRST_ARGUMENT} != {_BARE_NAME}"
 )
 
-_COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_COMPARISONS = {
+    f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _MAX_WILDCARDS = 4  # matching takes exponential time in old Pythons
 

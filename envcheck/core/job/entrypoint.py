@@ -27,6 +27,7 @@ class CommandAnalysis:
     evidence: tuple[str, ...]  # the lines that change the environment
     python: str | None  # the interpreter that they select
     switches_user: bool = False  # it runs a program such as sudo or gosu
+    user: str = ""  # who runs the command that it wraps; it starts with $ if that is unknown
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         """Return the command line that runs `argv` through this wrapper, if it is a wrapper."""
@@ -60,6 +61,7 @@ def read_command(
         evidence=tuple(reader.changes.evidence),
         python=reader.changes.python,
         switches_user=reader.switches_user,
+        user=reader.job_user,
     )
 
 

@@ -121,13 +121,6 @@ def complete_uv_command(wrapped: WrappedCommand) -> list[str]:
     return wrapped.argv
 
 
-def find_uv_project(scope: Scope, options: dict[str, str]) -> str | None:
-    if "--no-project" in options:
-        return None
-    start = options.get("--project") or scope.variables.get("UV_PROJECT", ".")
-    return _find_upwards(scope, start, "pyproject.toml")
-
-
 def switch_user(scope: Scope, program: str, user: str) -> None:
     scope.state.user = user
     if program in ("su", "sudo"):  # their own settings say which variables they keep
@@ -160,12 +153,15 @@ def _apply_uv(scope: Scope, options: dict[str, str]) -> None:
         mark_unread(scope, "uv run")
 
     active = scope.variables.get("VIRTUAL_ENV")
-    project = find_uv_project(scope, options)
+    project = _find_uv_project(scope, options)
     if project is None or (active and "--active" in options):
         parent = _find_upwards(scope, ".", ".venv/pyvenv.cfg")
         if active or parent:
             enter_venv(scope, active or f"{parent}/.venv")
         return
+
+    if "--no-sync" not in options and "UV_NO_SYNC" not in scope.variables:
+        scope.state.installer = "uv run"
 
     # A member of a workspace uses the environment at the workspace's root.
     name = scope.variables.get("UV_PROJECT_ENVIRONMENT", ".venv")
@@ -174,6 +170,13 @@ def _apply_uv(scope: Scope, options: dict[str, str]) -> None:
         mark_unread(scope, "uv run")
     else:
         enter_venv(scope, posixpath.join(root, name))
+
+
+def _find_uv_project(scope: Scope, options: dict[str, str]) -> str | None:
+    if "--no-project" in options:
+        return None
+    start = options.get("--project") or scope.variables.get("UV_PROJECT", ".")
+    return _find_upwards(scope, start, "pyproject.toml")
 
 
 def _apply_project_manager(scope: Scope, name: str, pattern: str) -> None:

@@ -17,7 +17,8 @@ class Position:
 
     reach: float = ALWAYS  # whether it is run
     is_guarded: bool = False  # the script deals with its failure, as under `if` or before `||`
-    is_last: bool = True  # if it fails, the script runs nothing more
+    is_last: bool = True  # it is in the script's last list of commands
+    is_checked: bool = False  # it stands before `|| exit`
     is_chained: bool = False  # it stands before `&&`, where `set -e` does not end the script
     is_background: bool = False
 
@@ -196,7 +197,7 @@ def _place_before(next_link: tuple[str, Node], position: Position) -> Position:
     """Return the position of a command that stands before `&& COMMAND` or `|| exit`."""
     operator, _ = next_link
     if operator == "||":
-        return replace(position, is_last=True)
+        return replace(position, is_checked=True)
     return replace(position, is_chained=True)
 
 

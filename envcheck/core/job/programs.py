@@ -71,22 +71,22 @@ PRINTERS = ("echo", "printf", "logger", ":", "true", "which", "type", "getopt", 
 SYSTEM_DIRECTORIES = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/etc/init.d")
 
 # The builtins of bash that neither run a command nor change what a later one sees
-PASSIVE_BUILTINS = (
-    *PRINTERS[:2],
-    *""": alias bg break caller command compgen complete continue dirs disown enable false fg hash
-    help history jobs kill let pwd shopt times trap true type ulimit umask unalias wait""".split(),
+PASSIVE_BUILTINS = re.compile(
+    r":|alias|bg|break|caller|command|compgen|complete|continue|dirs|disown|echo|enable|false|fg"
+    r"|hash|help|history|jobs|kill|let|printf|pwd|shopt|times|trap|true|type|ulimit|umask|unalias"
+    r"|wait"
 )
 # These are builtins too, although WRAPPERS lists them.
 WRAPPING_BUILTINS = ("command", "exec", "time")
 # A script asks these something, so they may well fail.
-PROBES = tuple(
-    """cmp command curl diff findmnt getent grep hash id kill ls lsmod lspci mountpoint nc pgrep
-    pidof ping ps stat type wget which""".split()
+PROBES = re.compile(
+    r"cmp|command|curl|diff|findmnt|getent|[ef]?grep|id|kill|ls|lsmod|lspci|mountpoint|nc|pgrep"
+    r"|pidof|ping|ps|stat|wget"
 )
 # These only keep a container alive, or show something. They are no job.
-IDLERS = tuple(
-    """cat date df echo env free hostname htop id init ls nvcc nvidia-smi printenv ps rocm-smi
-    rocminfo service sleep sshd systemd tail tee top true uname watch whoami yes""".split()
+IDLERS = re.compile(
+    r"cat|date|df|echo|env|fish|free|hostname|h?top|id|init|ipython3?|ls|nvcc|nvidia-smi|printenv"
+    r"|ps|rocm-smi|rocminfo|service|sleep|sshd|systemd|tail|t?csh|tee|true|uname|watch|whoami|yes"
 )
 # A GPU runtime or a cluster mounts these into a container.
 HOST_PROGRAMS = re.compile(

@@ -38,6 +38,7 @@ class ShellState:
     arrays: dict[str, list[str]] = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)  # the variables that may have another value
     unread_code: str = ""  # the first line that may have set any variable
+    installer: str = ""  # a wrapper that installs what its command lacks
     has_conda_hook: bool = False  # `conda activate` works
 
     def copy(self) -> ShellState:

@@ -121,7 +121,7 @@ class ScriptWalker(Walker):
         process = self._reader.process
         is_guarded = outer.is_guarded or position.is_guarded
 
-        ends_script = position.is_last or argv[:1] == ["exec"]
+        ends_script = position.is_last or position.is_checked or argv[:1] == ["exec"]
         if process.exits_on_error and not position.is_chained:
             ends_script = True
         if process.is_dash and argv[:1] == ["."]:  # a special builtin, to POSIX
@@ -131,6 +131,7 @@ class ScriptWalker(Walker):
             outer,
             reach=min(outer.reach, position.reach),
             is_final=False,
+            is_last=outer.is_last and position.is_last and not position.is_chained,
             is_direct=False,
             is_vital=outer.is_vital and ends_script and not position.is_background,
             is_guarded=is_guarded,

@@ -40,8 +40,9 @@ class Builtins:
         if not self._reader.decides_conditions:
             return False
 
-        is_passive = name in programs.PASSIVE_BUILTINS or name == "which"
-        return is_passive or name in (*_READERS, *_LOADERS, *programs.CONDAS)
+        if programs.PASSIVE_BUILTINS.fullmatch(name):
+            return True
+        return name in ("which", *_READERS, *_LOADERS, *programs.CONDAS)
 
     @staticmethod
     def count_assignments(words: list[str]) -> int:
@@ -133,7 +134,9 @@ class Builtins:
             self._source_file(script, Parameters("sh", []), frame)
         return True
 
-    def _assign_array(self, assignment: re.Match[str], parameters: Parameters, frame: Frame) -> None:
+    def _assign_array(
+        self, assignment: re.Match[str], parameters: Parameters, frame: Frame
+    ) -> None:
         name, plus, text = assignment.groups()
         state = self._scope.state
         earlier = state.arrays.get(name) if plus else []

@@ -173,6 +173,7 @@ class TarFileSystem(FileSystem):
             executable=bool(entry.mode & 0o111),
             identity=identity,
             mode=entry.mode & 0o7777,
+            owner=(entry.uid, entry.gid),
         )
 
     def _list(self, directory: str) -> dict[str, str]:
