@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fnmatch
 import os
 import posixpath
 import stat
 from abc import ABC, abstractmethod
-from fnmatch import fnmatchcase
 from typing import Any, ContextManager, Iterator, NamedTuple
 
 # The kinds of file
@@ -139,10 +139,12 @@ class FileSystem(ABC):
             return {}
 
         try:
-            return dict(sorted(self._list(real_path).items()))
+            kinds = self._list(real_path)
         except OSError as error:
             self._raise_unless_absent(folder, error)
             return {}
+
+        return {name: kinds[name] for name in sorted(kinds)}
 
     def glob(self, folder: str, pattern: str) -> list[str]:
         """Return the paths below a directory that match a pattern and lead to something.
@@ -191,9 +193,8 @@ class FileSystem(ABC):
     def _list_matching(self, directories: list[str], pattern: str) -> list[str]:
         paths = []
         for directory in directories:
-            for name in self.entries(directory):
-                if fnmatchcase(name, pattern):
-                    paths.append(posixpath.join(directory, name))
+            for name in fnmatch.filter(self.entries(directory), pattern):
+                paths.append(posixpath.join(directory, name))
 
         return paths
 

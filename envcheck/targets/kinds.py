@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY
 from envcheck.targets.apptainer.sif import is_sif
-from envcheck.targets.archive.target import is_image_layout
+from envcheck.targets.archive.layout import is_image_layout
 from envcheck.targets.pipes import is_pipe
 from envcheck.targets.saved.target import is_saved_facts, strip_target_name
 

@@ -1,6 +1,7 @@
 """Opens the target that a user names.
 
-A new kind of target is a `Kind`, which `kinds.kind_of` recognises, and a row in `_OPENERS`.
+A new kind of target is a `Kind`, which `kinds.kind_of` recognises, and a row in `_OPENERS`. Its
+opener imports what only that kind needs, so that other runs start sooner.
 """
 
 from __future__ import annotations
@@ -14,19 +15,14 @@ from envcheck.errors import TargetError, UsageError
 from envcheck.model.progress import Progress
 from envcheck.targets.apptainer.opening import open_apptainer
 from envcheck.targets.apptainer.sif import is_sif
-from envcheck.targets.archive.target import Archive
 from envcheck.targets.base import Target, ignore_progress
 from envcheck.targets.container.engine import Engine
 from envcheck.targets.container.engine_images import parse_architecture
-from envcheck.targets.container.running_container import Container
 from envcheck.targets.folder.target import RootDirectory
 from envcheck.targets.kinds import Kind, classify_target, split_image_in_archive, split_scheme
 from envcheck.targets.node import LocalNode
 from envcheck.targets.pipes import copy_pipe
-from envcheck.targets.registry import open_image
 from envcheck.targets.saved.target import is_saved_facts, open_saved, strip_target_name
-from envcheck.targets.slurm.target import SlurmCluster
-from envcheck.targets.ssh.target import open_ssh
 
 TARGET_FORMS = (
     "an image, docker://IMAGE, container://NAME, a root directory, a `docker save` or OCI "
@@ -95,6 +91,8 @@ def _open_node(request: _Request) -> Target:
 
 
 def _open_image(request: _Request) -> Target:
+    from envcheck.targets.registry import open_image
+
     _check_reference(request.name)
     return open_image(
         request.text,
@@ -107,15 +105,21 @@ def _open_image(request: _Request) -> Target:
 
 
 def _open_container(request: _Request) -> Target:
+    from envcheck.targets.container.running_container import Container
+
     _check_reference(request.name)
     return Container(request.text, request.name, Engine(request.engine))
 
 
 def _open_ssh(request: _Request) -> Target:
+    from envcheck.targets.ssh.target import open_ssh
+
     return open_ssh(request.text, request.name, request.engine_options, request.timeout)
 
 
 def _open_slurm(request: _Request) -> Target:
+    from envcheck.targets.slurm.target import SlurmCluster
+
     return SlurmCluster(request.text, request.name, request.engine_options, request.timeout)
 
 
@@ -124,6 +128,8 @@ def _refuse_unknown_scheme(request: _Request) -> Target:
 
 
 def _open_pipe(request: _Request) -> Target:
+    from envcheck.targets.archive.target import Archive
+
     copy_path = copy_pipe(strip_target_name(request.text), request.progress)
     if is_sif(copy_path):
         raise TargetError(
@@ -140,6 +146,8 @@ def _open_saved(request: _Request) -> Target:
 
 
 def _open_archive(request: _Request) -> Target:
+    from envcheck.targets.archive.target import Archive
+
     path, image_name = split_image_in_archive(request.text) or (request.text, None)
     return Archive(request.text, path, image_name, request.platform)
 

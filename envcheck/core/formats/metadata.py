@@ -14,7 +14,8 @@ _MAX_SIZE_DIGITS = 19
 _HEADER_FIELD = r"(?m)^([\w-]+):[ \t]*(.*?)\r?$"
 _LIBRARY_SUFFIX = r"\.so(\.\d[\d.]*)?$"
 # A line of RECORD that starts with a directory, a .py file or an extension. The group is its name.
-_TOP_LEVEL_MODULE = r"(?m)^([A-Za-z_]\w*)(?:/|\.py,|(?:\.[\w-]+)?\.so,)"
+# It starts with the line break, which `re` finds several times faster than `^`.
+_TOP_LEVEL_MODULE = r"\n([A-Za-z_]\w*)(?:/|\.py,|(?:\.[\w-]+)?\.so,)"
 _DEBIAN_ADDITIONS = r"^\d+:|[+~](dfsg|ds).*$|-[^-]*$"
 
 
@@ -96,7 +97,7 @@ def recorded_libraries(text: str) -> Iterator[RecordEntry]:
 
 def recorded_modules(text: str) -> tuple[str, ...]:
     """Return the top-level packages and modules that a RECORD lists."""
-    names = set(re.findall(_TOP_LEVEL_MODULE, text))
+    names = set(re.findall(_TOP_LEVEL_MODULE, "\n" + text))
     return tuple(sorted(names - {"__pycache__"}))
 
 

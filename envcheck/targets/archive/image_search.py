@@ -17,10 +17,9 @@ from envcheck.targets.archive.documents import (
     read_document,
     validate_digest,
 )
+from envcheck.targets.archive.layout import INDEX_FILE, MANIFEST_FILE
 from envcheck.targets.archive.store import MAX_LAYERS, Store
 
-INDEX_FILE = "index.json"
-MANIFEST_FILE = "manifest.json"
 MAX_MANIFESTS = 1000
 MAX_DEPTH = 8
 

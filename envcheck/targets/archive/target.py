@@ -21,14 +21,14 @@ from typing import NoReturn
 
 from envcheck.core.collect import collect
 from envcheck.core.facts.target import Facts
-from envcheck.core.filesystem import DirectoryFileSystem, FileSystem, Unreadable
+from envcheck.core.filesystem import FileSystem, Unreadable
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.archive.documents import Config
-from envcheck.targets.archive.image_search import INDEX_FILE, MANIFEST_FILE
 from envcheck.targets.archive.image_selection import find_image
 from envcheck.targets.archive.layers import LayerDescription
+from envcheck.targets.archive.layout import INDEX_FILE, MANIFEST_FILE, has_images
 from envcheck.targets.archive.stacking import stack_layers
 from envcheck.targets.archive.store import NOT_AN_IMAGE, Store, check_archive_format
 from envcheck.targets.base import BaseTarget
@@ -76,7 +76,7 @@ class Archive(BaseTarget):
         with contextlib.ExitStack() as stack, _reporting_read_errors():
             progress(f"reading {self.name}")
             store = Store(path, stack)
-            if _has_images(store.tree):
+            if has_images(store.tree):
                 facts = self._read_image(store, platform, static_plan, progress)
             else:
                 facts = self._read_root(store.tree, platform, static_plan, progress)
@@ -118,20 +118,6 @@ class Archive(BaseTarget):
         if mismatch := explain_other_platform(facts, platform):
             raise TargetError(mismatch)
         return facts
-
-
-def is_image_layout(path: str) -> bool:
-    """Return whether a directory is an OCI or skopeo dir: layout, or an unpacked `docker save`."""
-    try:
-        return _has_images(DirectoryFileSystem(path))
-    except Unreadable:
-        return False
-
-
-def _has_images(tree: FileSystem) -> bool:
-    has_image_file = any(map(tree.is_file, ("oci-layout", INDEX_FILE, MANIFEST_FILE)))
-    # A root may have a manifest.json of its own
-    return has_image_file and not is_root_file_system(tree)
 
 
 def _build_recipe(
