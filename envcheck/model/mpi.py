@@ -15,8 +15,8 @@ from envcheck.model.wording import base_name, format_list
 
 
 def declared_launchers(case: Case) -> list[str]:
-    """Return those of the matrix's `commands` that are MPI launchers."""
-    return list_mpi_launchers(case.matrix.commands)
+    """Return the MPI launchers among the job's programs and the matrix's `commands`."""
+    return list_mpi_launchers((*case.facts.job.programs, *case.matrix.commands))
 
 
 def find_launchers(case: Case) -> list[Launcher]:

@@ -60,6 +60,8 @@ def describe_route(copy: Copy) -> str:
         return f"{copy.via.upper()} of {base_name(copy.owner)}"
     if copy.via == "preload":
         return copy.owner
+    if copy.via == "earlier":
+        return f"already loaded by import {copy.owner}"
     return _ROUTES.get(copy.via, copy.via)
 
 
@@ -139,6 +141,12 @@ def advise_preferring_copy(winner: Copy, better: Copy) -> str:
     if winner.via in ("ld_library_path", "runpath", "cache", "default"):
         directory = better.folder if better.via == "elsewhere" else posixpath.dirname(better.path)
         return f"Put {directory} first on LD_LIBRARY_PATH, or upgrade {winner.path}."
+
+    if winner.via == "earlier":
+        return (
+            f"Upgrade {winner.path}, or rebuild {winner.owner} against {better.path}. "
+            f"To load that copy before import {winner.owner} does, set LD_PRELOAD={better.path}."
+        )
 
     # LD_LIBRARY_PATH comes too late to beat a preload or an RPATH.
     if winner.via == "preload":

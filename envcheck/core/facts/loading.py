@@ -18,6 +18,7 @@ Route = Literal[
     "preload",
     "path",  # it is opened by its full path
     "package",  # its Python package loads it first
+    "earlier",  # another of the job's imports has already loaded it under that name
     "observed",  # it was seen in the real process
     "elsewhere",  # it is on no search path
 ]
@@ -76,7 +77,8 @@ class Copy:
     path: str  # without links
     via: Route
     folder: str = ""  # the element of the search path, as written
-    owner: str = ""  # the file whose RPATH or RUNPATH it is, or the setting that preloads it
+    # The file whose RPATH or RUNPATH it is, the setting that preloads it, or the earlier import
+    owner: str = ""
     entry: int = 0  # position in LD_LIBRARY_PATH, from 1
 
 

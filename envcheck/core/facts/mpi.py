@@ -47,6 +47,19 @@ class GpuSupport:
 
 
 @dataclass(frozen=True)
+class Misplacement:
+    """An Open MPI that looks for its own files in another directory than they are in."""
+
+    built_for: str = ""  # the prefix that is compiled in
+    setting: Setting | None = None  # the variable that overrides it
+    searched: str = ""  # where it looks for `components`, or else for `prterun`
+    components: str = ""  # the directory of its components, if it does not find them
+    stops_ranks: bool = False  # MPI_Init fails for that reason, and so does mpirun
+    prterun: str = ""  # the program that its mpirun starts, if it does not find that
+    repair: dict[str, str] = field(default_factory=dict)  # the variables that would put it right
+
+
+@dataclass(frozen=True)
 class MpiLibrary:
     """An MPI library on the target."""
 
@@ -58,9 +71,12 @@ class MpiLibrary:
     prefix: str = ""
     default: bool = False  # the default search finds it
     launcher: str = ""  # the one that was installed with it
-    # These two are looked at only in the libraries that a job may use.
+    # Of MPICH's family: it talks only to a PMIx server, and not to Hydra
+    needs_pmix: bool = False
+    # The rest is looked at only in the libraries that a job may use.
     gpu: dict[Stack, GpuSupport] = field(default_factory=dict)
     ucx: str = ""  # the `Ucx.path` that it sends through
+    misplacement: Misplacement | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +90,7 @@ class Launcher:
     family: Family = ""
     version: str | None = None
     prefix: str = ""
+    sets_prefix: bool = False  # a wrapper on the way sets OPAL_PREFIX
 
 
 @dataclass(frozen=True)

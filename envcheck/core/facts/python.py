@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envcheck.core.compat import Literal
 from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.one_process import OneProcess, TlsOverflow
 
 Installer = Literal["pip", "conda", "debian"]
 
@@ -50,6 +51,8 @@ class Python:
     distributions: tuple[Distribution, ...] = ()
     clobbers: tuple[Clobber, ...] = ()
     builds: tuple[Build, ...] = ()
+    one_process: OneProcess = field(default_factory=OneProcess)
+    tls_overflows: tuple[TlsOverflow, ...] = ()
 
     def distribution(self, name: str) -> Distribution | None:
         """Return the active distribution of this normalised name."""

@@ -97,6 +97,7 @@ class Network:
     plugins: tuple[Plugin, ...] = ()
     accepts: tuple[int, ...] = ()  # each N of ncclNetPlugin_vN, if that can be told
     unknown: str = ""  # why it could not be simulated
+    is_linked_in: bool = False  # `library` is another library or a program, with NCCL inside
 
 
 @dataclass(frozen=True)

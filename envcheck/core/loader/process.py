@@ -16,6 +16,7 @@ from typing import Callable, Iterator, Optional
 from envcheck.core.facts.loading import Copy, Library, PassedOver, Problem, ProblemKind, Route
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.loader.binaries import Binary
+from envcheck.core.loader.earlier import EarlierLoads
 from envcheck.core.loader.host_libraries import is_host_provided
 from envcheck.core.loader.search import (
     ENDS_SEARCH,
@@ -84,6 +85,8 @@ class Process:
         self.by_name: dict[str, MappedFile] = {}
         # The paths of the files seen in the real process, by soname. They overrule the search.
         self.observed: dict[str, str] = {}
+        # What the job's other imports have put in the same process. That overrules the search too.
+        self.earlier = EarlierLoads()
 
         self._has_started = False
         self._fallback_resolver: Resolver | None = None
@@ -151,8 +154,7 @@ class Process:
             root.library = replace(root.library, name=root.binary.soname, copy=opened)
 
         closure = self._map_dependencies([root], load)
-        local_scope = [mapped for mapped in closure if mapped not in self.global_scope]
-        load.scope = self.global_scope + local_scope
+        load.scope = list(dict.fromkeys([*self.global_scope, *self.earlier.global_scope, *closure]))
         if share:
             self.global_scope = load.scope
         return load
@@ -268,17 +270,15 @@ class Process:
         return self._register(new_requester, library, load, known_as=known_as)
 
     def _choose_hit(self, name: str, hits: list[Hit]) -> Hit | None:
-        """Return the file that was observed, or else the search's, or else the fallback's."""
+        """Return the file known to be in the process, or else the search's or the fallback's."""
         taken = next((hit for hit in hits if hit.state in ENDS_SEARCH), None)
 
-        observed_path = self.observed.get(name)
-        if observed_path is not None:
-            if taken is not None and self._is_same_file(taken.copy.path, observed_path):
+        known = self._find_known_copy(name)
+        if known is not None:
+            if taken is not None and self._is_same_file(taken.copy.path, known.path):
                 return taken
-            observed = self.search.examine(
-                observed_path, SearchDirectory.without_search("observed")
-            )
-            return observed or taken
+            route = SearchDirectory(path="", via=known.via, owner=known.owner)
+            return self.search.examine(known.path, route) or taken
 
         if taken is not None or self._fallback_resolver is None:
             return taken
@@ -287,6 +287,12 @@ class Process:
         if fallback_path is None:
             return None
         return self.search.examine(fallback_path, SearchDirectory.without_search("package"))
+
+    def _find_known_copy(self, name: str) -> Copy | None:
+        """Return the file that was observed under a name, or else that of an earlier import."""
+        if name in self.observed:
+            return Copy(self.observed[name], via="observed")
+        return self.earlier.find(name)
 
     def _record_failure(
         self,
@@ -347,10 +353,15 @@ class Process:
 
         # A soname with a token can answer no DT_NEEDED, since those have theirs expanded.
         soname = requester.binary.elf.soname
-        if soname and "$" not in soname:
+        if soname and "$" not in soname and not self._is_soname_taken(soname, requester.binary):
             self.by_name.setdefault(soname, mapped)
 
         return mapped
+
+    def _is_soname_taken(self, soname: str, binary: Binary) -> bool:
+        """Return whether an earlier import has loaded another file with this soname."""
+        earlier = self.earlier.find(soname)
+        return earlier is not None and not self._is_same_file(earlier.path, binary.path)
 
     def _list_hidden_copies(self, hits: list[Hit], taken: Hit) -> tuple[Copy, ...]:
         """Return the usable files of a search other than the one that is taken."""

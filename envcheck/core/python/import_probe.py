@@ -1,4 +1,4 @@
-"""Imports one module in the job's own Python, and says what happened.
+"""Imports modules in the job's own Python, and says what happened to each.
 
 Run with `-c` and a JSON request as its argument. It answers in lines of JSON, most important first,
 since any later step may crash. faulthandler writes to the same descriptor, and so does `Heartbeat`.
@@ -18,6 +18,8 @@ import signal  # noqa: E402
 from time import monotonic  # noqa: E402
 
 HEARTBEAT_INTERVAL = 0.05  # seconds
+# Written to stderr before each import, with the module's name. import_results.py splits there.
+STDERR_MARK = b"\n\0envcheck imports %s\0\n"
 
 
 class Heartbeat:
@@ -42,6 +44,64 @@ class Heartbeat:
         except OSError:
             # The package has closed it, which must not become the error of its import.
             return
+
+
+class LoadWatcher:
+    """A finder that finds nothing, and notes which files the import of some modules maps.
+
+    It also sees a module that another one imports, which therefore needs no process of its own.
+    """
+
+    def __init__(self, descriptor: int, watched: "list[str]") -> None:
+        self._descriptor = descriptor
+        self._watched = set(watched)
+        self._at_start = set(list_mapped_files() or ())
+        # For each import in progress, when it began and what was mapped by then
+        self._started: dict[str, tuple[float, set[str]]] = {}
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        try:
+            self.report_finished()
+        except OSError:
+            return  # the package has closed the descriptor
+
+        if name in self._watched and name not in sys.modules:
+            self._started[name] = self.take_snapshot()
+
+    def take_snapshot(self) -> "tuple[float, set[str]]":
+        return monotonic(), set(list_mapped_files() or ())
+
+    def report_finished(self) -> None:
+        """Send the outcome of each watched module whose import has come to its end."""
+        for name in filter(is_imported, list(self._started)):
+            snapshot = self._started.pop(name, None)
+            if snapshot is not None:
+                self.report(name, snapshot, result="ok")
+
+    def forget(self, name: str) -> None:
+        """Stop watching a module, whose outcome the caller reports."""
+        self._watched.discard(name)
+        self._started.pop(name, None)
+
+    def report(self, name: str, since: "tuple[float, set[str]]", **outcome: object) -> None:
+        """Send a module's outcome, with the files of the interpreter and those that it added."""
+        started, mapped_before = since
+        by_others = mapped_before - self._at_start
+
+        maps = list_mapped_files()
+        if maps is not None:
+            maps = [path for path in maps if path not in by_others]
+
+        send(self._descriptor, module=name, maps=maps, seconds=monotonic() - started, **outcome)
+
+
+def is_imported(name: str) -> bool:
+    """Return whether a module's code has run to its end. This wakes no lazy module."""
+    try:
+        attributes = object.__getattribute__(sys.modules[name], "__dict__")
+    except (KeyError, AttributeError):
+        return False
+    return not getattr(attributes.get("__spec__"), "_initializing", False)
 
 
 def send(descriptor: int, **answer: object) -> None:
@@ -153,15 +213,15 @@ def check_not_empty(module: object) -> None:
     raise ModuleNotFoundError(f"{name} is only an empty directory", name=name)
 
 
-def ask_module(descriptor: int, module: object, questions: "list[list[str]]") -> None:
+def ask_module(descriptor: int, module: str, questions: "list[list[str]]") -> None:
     """Evaluate each of a framework's questions, and send the answers."""
     for name, expression in questions:
         send(descriptor, asking=name)
         try:
-            answer = eval(expression, {"module": module})
-            send(descriptor, question=name, answer=str(answer))
+            answer = str(eval(expression, {"module": sys.modules[module]}))
         except Exception as error:
-            send(descriptor, question=name, answer=f"error: {type(error).__name__}: {error}")
+            answer = f"error: {type(error).__name__}: {error}"
+        send(descriptor, module=module, question=name, answer=answer)
 
 
 def ask_libraries(descriptor: int, paths: "list[str]", calls: "list[list[str]]") -> None:
@@ -227,6 +287,36 @@ def end_forked_child(error: BaseException) -> None:
     os._exit(error.code if isinstance(error.code, int) else 1)
 
 
+def run_import(descriptor: int, watcher: LoadWatcher, name: str) -> bool:
+    """Import a module and send its outcome. Return whether it worked."""
+    send(descriptor, importing=name)
+    mark_stderr(name)
+
+    probe_pid = os.getpid()
+    watcher.forget(name)
+    snapshot = watcher.take_snapshot()
+
+    outcome: dict[str, object] = {"result": "ok"}
+    try:
+        check_not_empty(importlib.import_module(name))
+    except BaseException as error:
+        if os.getpid() != probe_pid:
+            end_forked_child(error)
+        outcome = describe_error(error)
+
+    watcher.report_finished()
+    watcher.report(name, snapshot, **outcome)
+    return outcome["result"] == "ok"
+
+
+def mark_stderr(name: str) -> None:
+    try:
+        sys.stderr.flush()
+        os.write(2, STDERR_MARK % name.encode())
+    except Exception:
+        return  # a package has closed or replaced it
+
+
 def main() -> None:
     request = json.loads(sys.argv.pop())
     descriptor = int(os.environ.pop("ENVCHECK_ANSWER_FD"))
@@ -244,24 +334,20 @@ def main() -> None:
     )
 
     sys.path[:] = _JOB_PATH
-    sys.meta_path.insert(0, Heartbeat(descriptor))
-    probe_pid = os.getpid()
-    module = None
-    try:
-        for name in request["modules"]:
-            module = importlib.import_module(name)
-            check_not_empty(module)
-    except BaseException as error:
-        if os.getpid() != probe_pid:
-            end_forked_child(error)
-        send(descriptor, maps=list_mapped_files(), **describe_error(error))
+    watcher = LoadWatcher(descriptor, [*request["modules"], *request["watched"]])
+    sys.meta_path[:0] = [Heartbeat(descriptor), watcher]
+
+    # It goes on after an exception, since a sound package may raise one where there is no GPU.
+    worked = [run_import(descriptor, watcher, name) for name in request["modules"]]
+    send(descriptor, finished=True)
+
+    for name, questions in request["questions"].items():
+        if is_imported(name):
+            ask_module(descriptor, name, questions)
+    ask_libraries(descriptor, list_mapped_files() or [], request["calls"])
+
+    if worked and not any(worked):
         os._exit(1)
-
-    mapped_files = list_mapped_files()
-    send(descriptor, result="ok", maps=mapped_files)
-
-    ask_module(descriptor, module, request["questions"])
-    ask_libraries(descriptor, mapped_files or [], request["calls"])
     watch_exit(descriptor, request["exit_seconds"])
 
 

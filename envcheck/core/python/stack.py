@@ -24,9 +24,10 @@ from envcheck.core.python import interpreter, sys_path
 from envcheck.core.python.clobbers import find_clobbers
 from envcheck.core.python.entry_points import PythonEntryPoints
 from envcheck.core.python.environment import PythonEnvironment
+from envcheck.core.python.import_results import Answer, ImportResult
 from envcheck.core.python.interpreter import Interpreter
 from envcheck.core.python.interpreter_choice import choose_interpreter
-from envcheck.core.python.real_imports import Answer, ImportResult, run_import, run_imports
+from envcheck.core.python.real_imports import run_import, run_imports
 from envcheck.core.python.startup import find_start_problem
 from envcheck.core.python.sys_path import SysPath
 

@@ -17,7 +17,9 @@ from envcheck.rules.mpi.launcher import is_predicted_mismatch
 from envcheck.rules.mpi.transfer import judge_transfers
 
 
-@rule("mpi-allreduce", explained_by=["mpi-mixed", "mpi-cuda-setting", "ucx-transport"])
+@rule(
+    "mpi-allreduce", explained_by=["mpi-mixed", "mpi-prefix", "mpi-cuda-setting", "ucx-transport"]
+)
 def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """Two MPI ranks on this machine do not complete an all-reduce with the correct sum.
 
@@ -66,7 +68,7 @@ def _has_job_launcher(case: Case, run: Run) -> bool:
 def _is_explained(case: Case, causes: Causes, run: Run) -> bool:
     if is_predicted_mismatch(case, run):
         return True
-    return causes.first_failure("mpi-mixed", "mpi-cuda-setting") is not None
+    return causes.first_failure("mpi-mixed", "mpi-prefix", "mpi-cuda-setting") is not None
 
 
 def _judge_run(case: Case, run: Run) -> Finding:

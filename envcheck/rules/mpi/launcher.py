@@ -39,8 +39,9 @@ def mpi_launcher(case: Case) -> Iterator[Finding]:
     Cause: PATH or Debian's alternatives pick the launcher, and the loader picks the library. If
     Open MPI is mixed with the MPICH family, each process becomes rank 0 of its own world and the
     job exits 0, or it aborts. Two installations of Open MPI may or may not work together, so that
-    is a warning. MPICH's derivatives are designed to be interchangeable. At tier exec and above,
-    envcheck starts two ranks, and the result decides.
+    is a warning. MPICH's derivatives are designed to be interchangeable. An MPICH that was built
+    for PMIx alone, as Ubuntu 24.04's is, fails in the same way under its own launcher. At tier exec
+    and above, envcheck starts two ranks, and the result decides.
 
     Fix: Put the library's own launcher first on PATH. If jobs use a different launcher, name it in
     `commands`.
@@ -174,6 +175,9 @@ def _predict(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
         fix = "Run with --tier exec, which queries them, or waive this finding."
         return _Prediction(Outcome.UNKNOWN, message, fix)
 
+    if library.needs_pmix:
+        return _predict_with_pmix(case, launcher, use)
+
     if launcher.family != library.family:
         message = (
             f"{pair}. Each process will be rank 0 of its own world, or abort, under this launcher."
@@ -190,6 +194,21 @@ def _predict(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
         return _Prediction(Outcome.WARN, message, _suggest_one_installation(launcher, use))
 
     return _Prediction(Outcome.PASS, f"{pair}.")
+
+
+def _predict_with_pmix(case: Case, launcher: Launcher, use: MpiUse) -> _Prediction:
+    """Judge an MPICH that was built for PMIx alone. Open MPI's launcher serves that; Hydra not."""
+    pair = f"{_describe_pair(launcher, use)}, which was built to talk only to a PMIx server"
+    if launcher.family == "openmpi":
+        return _Prediction(Outcome.PASS, f"{pair}. This launcher is one.")
+
+    message = f"{pair}. Hydra is none, so each process will be rank 0 of its own world."
+    fix = (
+        "Install an MPICH that was built without --with-pmix. Or start the job with Open MPI's "
+        "mpirun or with `srun --mpi=pmix`, and name that in `commands`."
+    )
+    is_used = bool(declared_launchers(case)) or calls_mpi(use.entry)
+    return _Prediction(Outcome.FAIL if is_used else Outcome.WARN, message, fix)
 
 
 def _is_one_installation(launcher: Launcher, library: MpiLibrary) -> bool:

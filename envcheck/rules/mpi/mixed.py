@@ -26,7 +26,7 @@ def mpi_mixed(case: Case) -> Iterator[Finding]:
     Cause: Its parts were built against different MPIs. Both define the same functions, and Open
     MPI's handles are pointers where MPICH's are integers, so a call that reaches the other library
     crashes. Two copies from the same family are only a warning. So are two imports that use
-    different families but may never be in the same process.
+    different families, unless the job or the matrix's `imports` puts both in one process.
 
     Fix: Rebuild one part against the other's MPI, such as `MPICC=PREFIX/bin/mpicc pip install
     --no-binary mpi4py mpi4py`.

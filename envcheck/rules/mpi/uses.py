@@ -7,6 +7,7 @@ from envcheck.core.facts.mpi import Family, Launcher, MpiLibrary
 from envcheck.core.findings import Evidence
 from envcheck.model.case import Case, once_per_case
 from envcheck.model.mpi import declared_launchers, find_launchers, mpi_title
+from envcheck.model.one_process import find_job_imports
 from envcheck.model.wording import base_name, copy_line, describe_route
 
 
@@ -22,13 +23,15 @@ class MpiUse(NamedTuple):
 @once_per_case
 def find_mixed_processes(case: Case) -> dict[str, list[MpiUse]]:
     """Return the MPIs of each process that has several, by the entry point that adds another."""
+    job_uses = [use for entry in find_job_imports(case) for use in _find_entry_uses(case, entry)]
+
     mixed = {}
     for entry in case.entry_points:
         entry_uses = _find_entry_uses(case, entry)
         if not entry_uses:
             continue
 
-        process_uses = []
+        process_uses = _list_uses_before(job_uses, entry)
         for earlier in case.entries_loaded_before(entry):
             process_uses += _find_entry_uses(case, earlier)
         process_uses += entry_uses
@@ -38,6 +41,14 @@ def find_mixed_processes(case: Case) -> dict[str, list[MpiUse]]:
             mixed[entry.label] = list(by_path.values())
 
     return mixed
+
+
+def _list_uses_before(job_uses: list[MpiUse], entry: EntryPoint) -> list[MpiUse]:
+    """Return what the job's earlier imports load, if an entry point is one of its imports."""
+    for index, use in enumerate(job_uses):
+        if use.entry is entry:
+            return job_uses[:index]
+    return []
 
 
 @once_per_case
@@ -83,7 +94,7 @@ def find_job_launchers(case: Case) -> list[Launcher]:
 
 
 def _is_started_by_scheduler(case: Case) -> bool:
-    if "srun" in map(base_name, case.matrix.commands):
+    if "srun" in map(base_name, (*case.facts.job.programs, *case.matrix.commands)):
         return True
     if case.facts.mpi is not None and case.facts.mpi.in_slurm_step:
         return True

@@ -38,7 +38,7 @@ def report_unclean_exit(case: Case, entry: EntryPoint) -> Finding:
         code = "pass"
 
     command = f"{python_command(case)} -X faulthandler -c '{code}'"
-    behavior, fix = _describe_ending(ending, command)
+    behavior, fix = describe_ending(ending, command)
 
     # A hang only warns, since the job itself may stop what the import started.
     is_failure = ending.result != "hang" and case.relies_on(entry)
@@ -52,7 +52,7 @@ def report_unclean_exit(case: Case, entry: EntryPoint) -> Finding:
     )
 
 
-def _describe_ending(ending: UncleanExit, command: str) -> tuple[str, str]:
+def describe_ending(ending: UncleanExit, command: str) -> tuple[str, str]:
     """Return what the process does, as a sentence without its subject, and the fix."""
     if ending.result == "hang":
         fix = (

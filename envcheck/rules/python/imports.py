@@ -7,6 +7,7 @@ from envcheck.core.facts.loading import EntryPoint, Obstacle
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
+from envcheck.model.one_process import get_one_process
 from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -22,7 +23,7 @@ _MAX_ERROR_LINES = 8
 
 @rule(
     "python-import",
-    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi", "amdsmi-binding"],
+    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi", "amdsmi-binding", "one-process"],
     tags=[Tag.IMPORTS],
     rests_on=failures_rest_on(*PYTHON_VARIABLES),
 )
@@ -31,11 +32,11 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
 
     Cause: It is not installed for the job's Python, or only as a file that this Python cannot
     import. Or importing it raises an exception, crashes, exits or hangs, or its process crashes or
-    fails at exit. Each import runs in a process of its own. An import that stops only because there
-    is no GPU driver is checked from its files, unless `accelerator` is "none". A package that was
-    merely discovered, and fails for a reason of its own, is a warning. An import that is still
-    loading at `--timeout`, or waiting for a CPU, is `unknown`, and stops the run where a hang
-    would.
+    fails at exit. The job's imports share a process, and any other has one of its own. An import
+    that stops only because there is no GPU driver is checked from its files, unless `accelerator`
+    is "none". A package that was merely discovered, and fails for a reason of its own, is a
+    warning. An import that is still loading at `--timeout`, or waiting for a CPU, is `unknown`, and
+    stops the run where a hang would.
 
     Fix: The finding gives the error and the line that was running. Where the cause is a library or
     a requirement, that rule reports it instead.
@@ -54,7 +55,8 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
                 yield _report_not_installed(case, entry)
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)
-        elif entry.probe is not None and entry.probe.result == "slow":
+        elif _is_slow_by_itself(case, entry):
+            assert entry.probe is not None
             yield report_slow(entry.name, entry.label, entry.probe, blocks=case.relies_on(entry))
         elif causes.reports_entry_point(entry.label) or _is_a_consequence(case, entry):
             continue
@@ -79,6 +81,15 @@ def _is_not_installed(entry: EntryPoint) -> bool:
         return entry.path is None and not entry.unknown
 
     return f"{entry.name}.".startswith(f"{probe.missing_module}.")
+
+
+def _is_slow_by_itself(case: Case, entry: EntryPoint) -> bool:
+    """Return whether an import ran out of time, and not because earlier ones had used it up."""
+    if entry.probe is None or entry.probe.result != "slow":
+        return False
+
+    conflict = get_one_process(case).conflict
+    return conflict is None or conflict.module != entry.name
 
 
 def _is_stdlib_reported_missing(case: Case) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envcheck.core.facts.loading import Problem
+from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.rdma import Network, Plugin
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.formats.sonames import stem
@@ -123,7 +123,7 @@ class FabricRoute:
             text = "none is loaded as a library, so the default search was followed"
             return line("NCCL", text, variables=network.settings)
 
-        text = network.library
+        text = f"inside {network.library}" if network.is_linked_in else network.library
         if network.entry:
             text += f", loaded by {network.entry}"
         return line(network.title, text, paths=[network.library], variables=network.settings)
@@ -139,12 +139,22 @@ def find_routes(case: Case) -> list[FabricRoute]:
     if case.facts.rdma is None:
         return []
 
-    labels = {entry.label for entry in case.entry_points}
-    networks = [network for network in case.facts.rdma.networks if network.entry in labels]
-    if not networks:
-        networks = [network for network in case.facts.rdma.networks if not network.entry]
+    entries = {entry.label: entry for entry in case.entry_points}
+    loaded = [network for network in case.facts.rdma.networks if network.entry in entries]
+    default = [network for network in case.facts.rdma.networks if not network.entry]
 
-    return [FabricRoute(case, network) for network in networks]
+    # Wheels carry an NCCL inside whether or not a job uses it, so one that was merely discovered
+    # counts only if there is no other.
+    likely = [
+        network
+        for network in loaded
+        if not network.is_linked_in or _is_needed(case, entries[network.entry])
+    ]
+    return [FabricRoute(case, network) for network in likely or loaded or default]
+
+
+def _is_needed(case: Case, entry: EntryPoint) -> bool:
+    return case.relies_on(entry) or entry.package in case.declared_packages
 
 
 def _is_about_verbs(problem: Problem) -> bool:

@@ -100,7 +100,7 @@ def find_launch_obstacle(
     if not library.family:
         return f"the ABI of {library.path} is not known"
 
-    commands = collector.context.plan.commands
+    commands = _list_commands(collector)
     uses_srun = mpi.in_slurm_step or "srun" in map(posixpath.basename, commands)
     if (
         launcher.family == "scheduler"
@@ -163,9 +163,14 @@ def _pair_launchers_with_libraries(
             yield launcher, max(libraries, key=lambda library: library.default), ()
 
 
+def _list_commands(collector: CollectorContext) -> tuple[str, ...]:
+    """Return the programs that the job starts, and those that the plan names."""
+    return (*collector.context.job.programs, *collector.context.plan.commands)
+
+
 def _choose_launchers(collector: CollectorContext, mpi: Mpi) -> list[Launcher]:
     """Return one launcher of each installation that the plan names, or else the first on PATH."""
-    declared = list_mpi_launchers(collector.context.plan.commands)
+    declared = list_mpi_launchers(_list_commands(collector))
     if not declared:
         return list(mpi.launchers[:1])
 

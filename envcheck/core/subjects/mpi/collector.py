@@ -5,8 +5,6 @@ MPI is never initialised here.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.mpi import Launcher, Mpi, MpiLibrary
 from envcheck.core.subjects.context import CollectorContext
@@ -83,8 +81,7 @@ def _examine_library(
     if examine is None:
         return library
 
-    gpu_support, ucx = examine(collector, library, LoadedLibrary(collector, binary), ucx_finder)
-    return replace(library, gpu=gpu_support, ucx=ucx.path if ucx else "")
+    return examine(collector, library, LoadedLibrary(collector, binary), ucx_finder)
 
 
 def _record_installation(

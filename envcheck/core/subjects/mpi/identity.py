@@ -97,6 +97,7 @@ def identify_library(
         prefix=prefix,
         default=find_by_default_search(collector, binary.soname) is binary,
         launcher=_find_installed_launcher(collector, prefix, family),
+        needs_pmix=family == "mpich" and _speaks_only_pmix(binary),
     )
 
 
@@ -203,6 +204,17 @@ def _has_mpich_abi(binary: Binary) -> bool:
     """Return whether a library that has none of Open MPI's symbols is of MPICH's family."""
     # Only Open MPI shares this soname with that family.
     return binary.soname.endswith(".so.12") or binary.defines("MPIR_Err_create_code")
+
+
+def _speaks_only_pmix(binary: Binary) -> bool:
+    """Return whether a library of MPICH's family has an external PMIx client, and no other.
+
+    MPICH's own client, which Hydra serves, reads PMI_FD. See src/pmi/src/pmi_util.c.
+    """
+    imported = {reference.name for reference in binary.references}
+    if "PMIx_Init" not in imported or imported & {"PMI_Init", "PMI2_Init"}:
+        return False
+    return binary.search(rb"PMI_FD") is None
 
 
 def _choose_version(

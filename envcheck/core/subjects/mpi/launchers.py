@@ -84,7 +84,7 @@ def is_installed_with(launcher: Launcher, library: MpiLibrary) -> bool:
 
 
 def _list_launcher_names(context: TargetContext) -> list[str]:
-    declared = filter(is_launcher, context.plan.commands)
+    declared = filter(is_launcher, (*context.job.programs, *context.plan.commands))
     return list(dict.fromkeys(("mpirun", "mpiexec", *declared)))
 
 
@@ -93,7 +93,13 @@ def _read_launcher(
 ) -> Launcher:
     steps = _follow_launcher(context, path)
     program = context.tree.realpath(steps[-1]) or path
-    launcher = Launcher(name, path, steps=tuple(steps[1:]), prefix=install_prefix(program))
+    launcher = Launcher(
+        name=name,
+        path=path,
+        steps=tuple(steps[1:]),
+        prefix=install_prefix(program),
+        sets_prefix=any(_sets_prefix(context, step) for step in steps),
+    )
 
     script = _read_script(context, program)
     if "/pals/" in program or re.search(r"\bsrun\b", script):
@@ -127,6 +133,17 @@ def _read_launcher(
     return replace(
         launcher, implementation=implementation.name, family=implementation.family, version=version
     )
+
+
+def _sets_prefix(context: TargetContext, path: str) -> bool:
+    """Return whether a file is a wrapper that tells Open MPI where it is, as HPC-X's does."""
+    binary = context.binaries.get(path)
+    if binary is None:
+        return "OPAL_PREFIX=" in _read_script(context, path)
+
+    # Open MPI's own programs only read the variable.
+    is_wrapper = not find_linked(binary, ["libopen-pal", "libopen-rte"])
+    return is_wrapper and binary.search(rb"OPAL_PREFIX") is not None
 
 
 def _find_library_of_family(

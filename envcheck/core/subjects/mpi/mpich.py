@@ -5,7 +5,9 @@ All of them export MPIX_Query_cuda_support, so that symbol proves nothing.
 
 from __future__ import annotations
 
-from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Ucx
+from dataclasses import replace
+
+from envcheck.core.facts.mpi import GpuSupport, MpiLibrary
 from envcheck.core.formats.mpi_settings import is_nonzero
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
@@ -27,12 +29,13 @@ from envcheck.core.version import version_numbers
 
 def examine_mpich(
     collector: CollectorContext, library: MpiLibrary, loaded: LoadedLibrary, ucx_finder: UcxFinder
-) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
-    """Return a library's support for each kind of GPU, and the UCX that it sends through."""
+) -> MpiLibrary:
+    """Return a library with its support for each kind of GPU, and the UCX that it sends through."""
     support = {
         stack: _read_support(collector, library, loaded.binary, stack) for stack in STACK_TITLES
     }
-    return support, ucx_finder.find_loaded_by(loaded)
+    ucx = ucx_finder.find_loaded_by(loaded)
+    return replace(library, gpu=support, ucx=ucx.path if ucx else "")
 
 
 def _read_support(

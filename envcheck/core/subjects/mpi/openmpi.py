@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.mpi import GpuSupport, MpiLibrary, Plugin, Setting, Ucx
+from envcheck.core.facts.mpi import GpuSupport, Misplacement, MpiLibrary, Plugin, Setting, Ucx
 from envcheck.core.filesystem import absolute_path
 from envcheck.core.formats.constants import parse_macros
 from envcheck.core.formats.elf import ElfError
@@ -15,6 +15,7 @@ from envcheck.core.formats.mpi_settings import mca_boolean, mca_list_allows, mca
 from envcheck.core.kinds import Stack
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.subjects.context import CollectorContext
+from envcheck.core.subjects.mpi.install_dirs import InstallDirs
 from envcheck.core.subjects.mpi.loaded import LoadedLibrary
 from envcheck.core.subjects.mpi.lookup import find_embedded, find_file
 from envcheck.core.subjects.mpi.run_tool import run_tool
@@ -24,6 +25,7 @@ from envcheck.core.version import version_numbers
 
 # Two names of one parameter. The old name is registered later, so it wins wherever it is set.
 _CUDA_SUPPORT_NAMES = ("mpi_cuda_support", "opal_cuda_support")
+_COMPONENT_PATH_NAMES = ("mca_base_component_path", "mca_component_path")
 
 # Below the directory of the library
 _COMPONENT_DIRECTORIES = ("openmpi", "openmpi3", "openmpi/lib/openmpi3")
@@ -38,8 +40,8 @@ _HEADER_DIRECTORIES = (
 
 def examine_open_mpi(
     collector: CollectorContext, library: MpiLibrary, loaded: LoadedLibrary, ucx_finder: UcxFinder
-) -> tuple[dict[Stack, GpuSupport], Ucx | None]:
-    """Return a library's support for each kind of GPU, and the UCX that it sends through."""
+) -> MpiLibrary:
+    """Return a library with its GPU support, its UCX, and those of its files that it misses."""
     installation = _OpenMpi(collector, library, loaded)
     ucx = installation.find_ucx(ucx_finder)
     ucx_excluded_by = installation.parameters.find_exclusion("pml", "ucx")
@@ -48,9 +50,12 @@ def examine_open_mpi(
         "cuda": installation.read_cuda_support(),
         "rocm": installation.read_rocm_support(ucx, ucx_excluded_by),
     }
-    if ucx_excluded_by:
-        return support, None
-    return support, ucx
+    return replace(
+        library,
+        gpu=support,
+        ucx=ucx.path if ucx and not ucx_excluded_by else "",
+        misplacement=installation.find_misplacement(),
+    )
 
 
 class _McaParameters:
@@ -111,6 +116,7 @@ class _OpenMpi:
         self._loaded = loaded
 
         self._opal = self._find_opal()
+        self._install_dirs = InstallDirs(self._context, self._opal)
         self.parameters = _McaParameters(self._context, self._find_settings_directory())
         self._component_directories = self._find_component_directories()
 
@@ -165,6 +171,10 @@ class _OpenMpi:
             return None
         return ucx_finder.find_default(self._library.prefix)
 
+    def find_misplacement(self) -> Misplacement | None:
+        has_component_path = self.parameters.get(*_COMPONENT_PATH_NAMES) is not None
+        return self._install_dirs.find_misplacement(self._library, has_component_path)
+
     def _find_opal(self) -> Binary:
         """Return libopen-pal, or the MPI library itself if there is none."""
         linked = self._loaded.find_dependency("libopen-pal")
@@ -187,13 +197,16 @@ class _OpenMpi:
         return env.get("OPAL_SYSCONFDIR") or compiled_in or default
 
     def _find_component_directories(self) -> list[str]:
-        setting = self.parameters.get("mca_base_component_path", "mca_component_path")
+        setting = self.parameters.get(*_COMPONENT_PATH_NAMES)
         if setting is not None:
             workdir = self._context.launch.workdir
             return [absolute_path(directory, workdir) for directory in setting.value.split(":")]
 
         library_directory = posixpath.dirname(self._library.path)
-        return [f"{library_directory}/{name}" for name in _COMPONENT_DIRECTORIES]
+        directories = [f"{library_directory}/{name}" for name in _COMPONENT_DIRECTORIES]
+
+        # Where it really looks comes last: if that is not its own directory, mpi-prefix says so.
+        return list(filter(None, [*directories, self._install_dirs.find("pkglibdir")]))
 
     def _find_component(self, name: str) -> str | None:
         """Return the file that holds a component, which may be one of the two main libraries."""

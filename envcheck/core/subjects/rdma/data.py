@@ -50,6 +50,8 @@ FABRICS = {
 # name is no use, because it is in every build.
 LIBFABRIC_MARKERS = {"efa": rb"\befa_[a-z]+_|libefa\.so", "cxi": rb"\bcxip_|libcxi\.so"}
 
+NCCL_STEMS = ("libnccl", "librccl")
+
 # The first release of NCCL that does each of these. RCCL has the number of the NCCL it follows.
 PLUGINS_SINCE = (2, 4)  # opens libnccl-net.so
 NET_VARIABLE_SINCE = (2, 10)  # reads NCCL_NET

@@ -7,9 +7,11 @@ import re
 from typing import Iterator
 
 from envcheck.core.components.table import BY_NAME
+from envcheck.core.components.versions import find_embedded_versions
 from envcheck.core.facts.rdma import Setting
 from envcheck.core.filesystem import absolute_path
 from envcheck.core.formats.sonames import stem
+from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.process import MappedFile
 from envcheck.core.redaction import redact
 from envcheck.core.subjects.context import CollectorContext
@@ -48,20 +50,19 @@ class Nccl:
         self.library = library
 
         self.kind = "nccl"
-        if library and stem(library.binary.path) == "librccl":
-            self.kind = "rccl"
-
         self.version = ""
-        spec = BY_NAME.get(self.kind)
-        if spec and library:
-            version, _ = collector.versions.read(spec, library.binary)
-            self.version = version or ""
+        self.is_linked_in = library is not None and stem(library.binary.path) not in data.NCCL_STEMS
+
+        if library is not None:
+            self.kind = "rccl" if self._is_rccl(library.binary) else "nccl"
+            self.version = self._read_version(collector, library.binary)
 
         self.settings = self._read_settings()
 
     def verbs_names(self) -> list[str]:
         """Return the names under which it tries to open libibverbs, in order."""
-        if self.library is not None:
+        # What a file with NCCL inside links may be for its other code.
+        if self.library is not None and not self.is_linked_in:
             linked = [name for name in self.library.binary.elf.needed if stem(name) == "libibverbs"]
             if linked:  # it was built with RDMA_CORE=1
                 return linked
@@ -118,6 +119,19 @@ class Nccl:
             if match is None:
                 return tuple(sorted(versions))
             versions.append(int(match.group(1)))
+
+    def _is_rccl(self, binary: Binary) -> bool:
+        if self.is_linked_in:
+            return ".hip_fatbin" in binary.sections
+        return stem(binary.path) == "librccl"
+
+    def _read_version(self, collector: CollectorContext, binary: Binary) -> str:
+        spec = BY_NAME[self.kind]
+        if self.is_linked_in:  # the file's name and its package have a version of their own
+            return next((version for version, _ in find_embedded_versions(spec, binary)), "")
+
+        version, _ = collector.versions.read(spec, binary)
+        return version or ""
 
     def _is_at_least(self, release: tuple[int, int]) -> bool:
         version = version_numbers(self.version)[:2]

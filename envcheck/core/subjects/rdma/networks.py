@@ -13,8 +13,9 @@ from envcheck.core.formats.elf import ElfError
 from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.subjects.context import CollectorContext
-from envcheck.core.subjects.rdma.data import HPCX_DISABLE_VARIABLE, LIBFABRIC_MARKERS
+from envcheck.core.subjects.rdma.data import HPCX_DISABLE_VARIABLE, LIBFABRIC_MARKERS, NCCL_STEMS
 from envcheck.core.subjects.rdma.dlopen import OpenResult, find_by_stem, open_first
+from envcheck.core.subjects.rdma.linked_in import find_linked_in_uses
 from envcheck.core.subjects.rdma.nccl import Nccl
 from envcheck.core.subjects.rdma.verbs import examine_verbs
 
@@ -24,11 +25,8 @@ NCCL_SONAMES = ("libnccl.so.2", "librccl.so.1")
 
 def find_networks(collector: CollectorContext) -> tuple[Network, ...]:
     """Return what NCCL finds in each entry point that loads it, or else by the default search."""
-    uses = [
-        use
-        for use in collector.find_library_uses("libnccl", "librccl")
-        if use.entry.kind != "extension" or not use.entry.problems
-    ]
+    all_uses = [*collector.find_library_uses(*NCCL_STEMS), *find_linked_in_uses(collector)]
+    uses = [use for use in all_uses if use.entry.kind != "extension" or not use.entry.problems]
 
     networks = []
     for use in uses:
@@ -84,6 +82,7 @@ def _simulate_network(
         hidden=hidden,
         plugins=plugins,
         accepts=accepted_versions,
+        is_linked_in=nccl.is_linked_in,
     )
 
 
