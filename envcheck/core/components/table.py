@@ -256,6 +256,7 @@ _BUILT_IN = (
         packages=r"docker(-io|-ce-cli|-cli)",
     ),
     *_FRAMEWORKS,
+    ComponentSpec("sglang", "SGLang", source="distribution", names=("sglang",)),
     ComponentSpec("numpy", "NumPy", source="distribution", names=("numpy",)),
 )
 

@@ -11,6 +11,7 @@ from envcheck.core.frameworks.base import Framework
 class Vllm(Framework):
     module = "vllm"
     title = "vLLM"
+    distributions = ("vllm",)
     programs = ("vllm",)
 
     imports_first = ("torch",)

@@ -96,7 +96,9 @@ def _read_versions_from_files(
 
     package = collector.packages.find_owner(path, spec.packages)
     if package:
-        clues.append((package.version, f"{package.manager} package {package.name}"))
+        # Debian's nvcc is 12.4.131~12.4.1: its own version, and then the toolkit's.
+        version = package.version.partition("~")[0]
+        clues.append((version, f"{package.manager} package {package.name}"))
 
     environment = collector.python_environment
     if environment and context.read_shebang(path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.formats.sonames import stem
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.host_libraries import CAPABILITY_LIBRARIES
 from envcheck.core.subjects.context import CollectorContext
@@ -59,5 +60,7 @@ def _select_named_entries(collector: CollectorContext) -> list[EntryPoint]:
 
 
 def _read_names(binary: Binary) -> tuple[str, ...]:
-    names = {name.decode() for name in binary.search_all(_DRIVER_LIBRARY)}
-    return tuple(sorted(names))
+    """Return each library that a file names once, by its soname if the file has that too."""
+    names = sorted(name.decode() for name in binary.search_all(_DRIVER_LIBRARY))
+    name_by_stem = {stem(name): name for name in names}
+    return tuple(name_by_stem.values())

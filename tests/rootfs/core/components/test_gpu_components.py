@@ -60,9 +60,15 @@ def test_the_nvcc_that_a_build_would_use(root):
     assert_counts("has nvcc 12.9.86")
 
 
-def test_a_wrapper_of_nvcc_is_asked(root):
+def test_a_wrapper_of_nvcc_is_asked_or_has_its_packages_version(root):
     banner = "Cuda compilation tools, release 12.4, V12.4.131"
     root.write("/usr/bin/nvcc", f"#!/bin/sh\necho '{banner}'\n")
 
     root.judge('require.nvcc = "12.4"').only("unknown", "component-version", "nvcc")
     root.judge('require.nvcc = "12.4"', tier="exec").is_clean()
+
+    status = root.at("/var/lib/dpkg/status").read_text()
+    package = "Package: nvidia-cuda-toolkit\nStatus: install ok installed\n"
+    root.write("/var/lib/dpkg/status", f"{status}{package}Version: 12.4.131~12.4.1-2\n")
+    root.write("/var/lib/dpkg/info/nvidia-cuda-toolkit.list", "/usr/bin/nvcc\n")
+    assert versions(root.judge(), "nvcc") == {"/usr/bin/nvcc": "12.4.131"}
