@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.formats.sonames import is_private, library_name
-from envcheck.core.loader.binaries import Binary
+from envcheck.core.loader.process import MappedFile
 
 _IN_WHEEL = re.compile("/(site|dist)-packages/")
 
@@ -19,7 +19,7 @@ class PartOpener(NamedTuple):
 
     tree: FileSystem
     spec: ComponentSpec
-    binary: Binary
+    main: MappedFile
     can_find: Callable[[str], bool]  # whether its own search has a file of a name
 
     def choose_name(self, part: str) -> str | None:
@@ -34,7 +34,7 @@ class PartOpener(NamedTuple):
         return self._choose_by_interface(part)
 
     def _choose_by_release(self, part: str) -> str | None:
-        name = library_name(self.binary.path)
+        name = library_name(self.main.binary.path)
         release = name.suffix if name else ""
         exact_name = f"{part}.so.{release}"
         soname = f"{part}.so.{release.partition('.')[0]}"
@@ -44,12 +44,12 @@ class PartOpener(NamedTuple):
                 return candidate
 
         is_essential = part in self.spec.essential_parts
-        if is_essential and self.binary.search(re.escape(part).encode() + rb"\.so"):
+        if is_essential and self.main.binary.search(re.escape(part).encode() + rb"\.so"):
             return soname
         return None
 
     def _choose_stated_name(self, part: str) -> str | None:
-        match = self.binary.search(re.escape(part).encode() + rb"\.so(\.\d+)+")
+        match = self.main.binary.search(re.escape(part).encode() + rb"\.so(\.\d+)+")
         if match is None:
             return None
 
@@ -57,19 +57,23 @@ class PartOpener(NamedTuple):
         if self.can_find(name):
             return name
 
-        # NVRTC 13.0's wheel has no RUNPATH, so its users open the builtins first, by their path.
-        beside = f"{posixpath.dirname(self.binary.path)}/{name}"
-        if _IN_WHEEL.search(beside) and self.tree.is_file(beside):
+        # NVRTC 13.0 has no RUNPATH, so Python code opens the builtins first, by their path.
+        beside = f"{posixpath.dirname(self.main.binary.path)}/{name}"
+        if self._is_handled_by_python() and self.tree.is_file(beside):
             return beside
 
         # auditwheel bundles what is linked, used or not, and never what that opens by name.
-        if is_private(self.binary.path):
+        if is_private(self.main.binary.path):
             return None
         return name
 
+    def _is_handled_by_python(self) -> bool:
+        copy = self.main.library.copy
+        return copy.via in ("package", "observed") or _IN_WHEEL.search(copy.path) is not None
+
     def _choose_by_interface(self, part: str) -> str | None:
         # The interface's version is in machine code, but the plugin that it came with has it too.
-        for path in self.tree.glob(posixpath.dirname(self.binary.path), f"{part}.so.*"):
+        for path in self.tree.glob(posixpath.dirname(self.main.binary.path), f"{part}.so.*"):
             name = posixpath.basename(path)
             if re.search(r"\.so\.\d+$", name) and self.can_find(name):
                 return name

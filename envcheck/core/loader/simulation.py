@@ -168,7 +168,7 @@ class LoadSimulation:
                 continue
 
             can_find = partial(self.can_find, caller=main)
-            opener = PartOpener(self._context.tree, component, main.binary, can_find)
+            opener = PartOpener(self._context.tree, component, main, can_find)
             for part in component.parts:
                 name = opener.choose_name(part)
                 if name is not None:

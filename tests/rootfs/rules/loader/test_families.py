@@ -49,6 +49,13 @@ def test_builtins_that_nvrtc_does_not_ask_for_are_harmless(root, compiler):
     root.judge(compiler).is_clean()
 
 
+def test_builtins_that_are_already_loaded_under_its_name_are_used(root, compiler):
+    builtins(root, "/opt/old", "12.1.105", named="12.4")
+    root.env.update(LD_LIBRARY_PATH="/opt/old", LD_PRELOAD="libnvrtc-builtins.so.12.4")
+
+    root.judge(compiler).only("fail", "library-family", "nvrtc", "LD_PRELOAD")
+
+
 def test_python_code_can_open_the_builtins_of_a_wheel_without_runpath(root):
     nvrtc(root, f"{NVRTC_WHEEL}/libnvrtc.so.13", "13.0.88")
     matrix = stacks.needing(root, {"libnvrtc.so.13": []}, runpath=f"$ORIGIN/../{NVRTC_WHEEL}")
