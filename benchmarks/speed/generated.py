@@ -3,6 +3,7 @@
 Each function in `SHAPES` adds `count` things of one kind to a root.
 """
 
+import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,9 @@ from tests.support.files import Files
 from tests.support.roots import Root
 
 MODULES = 20  # in each package
+
+CONDA = "/usr/local"  # a prefix whose programs are on the default PATH
+APPLICATION = "/app/main.py"
 
 _MODEL = "pkg00000"  # every name has this length, so a renamed copy needs no compiler
 _CUDART = {"libcudart.so.12": ["cudaMalloc"]}
@@ -76,6 +80,35 @@ def add_plain_packages(root: Root, count: int) -> None:
     root.package("model", source=f"{_IMPORT_EXTENSION}import {previous}\n", requires=[previous])
 
 
+def add_conda_packages(root: Root, count: int) -> None:
+    """Each has a program and a library that are built on CUDA."""
+    library = f"lib{_MODEL}.so.1"
+    paths = [f"bin/{_MODEL}", f"lib/{library}"]
+    record = {"depends": ["cuda-cudart >=12"], "files": paths}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        files = Files(scratch, CONDA)
+        files.program(paths[0], needs={library: ["launch"]}, rpath="$ORIGIN/../lib")
+        files.library(paths[1], ["launch"], needs=_CUDART, source=fatbin("sm_80", "sm_90"))
+        model = {files.inside(path): files.at(path).read_bytes() for path in paths}
+    model[f"{CONDA}/conda-meta/{_MODEL}-1.0-0.json"] = json.dumps(record).encode()
+
+    root.library(f"{CONDA}/lib/libcudart.so.12", ["cudaMalloc"])
+    for name in _list_names(count):
+        _write_renamed(root, model, name)
+        root.at(f"{CONDA}/bin/{name}").chmod(0o755)
+
+
+def add_application(root: Root, count: int) -> None:
+    """Each of its modules imports a CUDA package, so one process loads them all."""
+    add_cuda_packages(root, count)
+
+    names = _list_names(count)
+    for name in names:
+        root.write(f"/app/use_{name}.py", f"import {name}\n")
+    root.write(APPLICATION, "".join(f"import use_{name}\n" for name in names))
+
+
 SHAPES: dict[str, Shape] = {
     "CUDA packages": add_cuda_packages,
     "packages for another torch": add_broken_packages,
@@ -83,6 +116,8 @@ SHAPES: dict[str, Shape] = {
     "extensions of one package": add_extensions,
     "broken extensions of one package": add_broken_extensions,
     "plain packages": add_plain_packages,
+    "conda packages": add_conda_packages,
+    "modules of an application": add_application,
 }
 
 

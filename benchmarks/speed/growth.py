@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed.generated import SHAPES, make_root
+from benchmarks.speed.generated import APPLICATION, SHAPES, make_root
 from benchmarks.speed.rows import HOST
 from benchmarks.speed.table import Result, Verdict, markdown
 from benchmarks.speed.timing import Command, envcheck, in_turns
@@ -46,6 +46,9 @@ def _measure(root: Path) -> Usage:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
         argv = envcheck("validate", root, "--tier=static", HOST, "--json", report)
+        if (root / APPLICATION.lstrip("/")).exists():
+            argv.append(f"--command=python3 {APPLICATION}")
+
         command = Command(str(root), argv, says="^(PASS|FAIL)  ", statuses=(0, 1))
 
         (cost,) = in_turns([command], rounds=3, warming=[]).values()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from envcheck.core.loader.other_copies import MAX_COPIES
 from tests.support import stacks
 from tests.support.roots import Root
 
@@ -25,6 +26,19 @@ def test_a_library_is_not_installed_then_off_the_path_then_found(root, tier):
     )
     root.env["LD_LIBRARY_PATH"] = "/opt/fast/lib"
     root.judge(matrix, tier).is_clean()
+
+
+def test_of_many_copies_the_first_are_kept_and_a_configured_one_is_among_them(root):
+    matrix = stacks.needing(root, NEEDS)
+    for number in range(2 * MAX_COPIES):
+        root.library(f"/opt/copy{number}/libfast.so.1", ["fast"])
+    root.write("/etc/ld.so.conf.d/fast.conf", "/opt/copy0\n")
+
+    verdict = root.judge(matrix)
+
+    (problem,) = [problem for entry in verdict.facts.entry_points for problem in entry.problems]
+    assert len(problem.better) == MAX_COPIES
+    assert problem.passed == {"/opt/copy0/libfast.so.1": "uncached"}
 
 
 @pytest.mark.parametrize("cached", [False, True])
