@@ -4,6 +4,8 @@ Links are resolved here, inside the file system, so no path leads out of a root 
 archive. A file that does not exist gives None or an empty list. One that may not be looked at
 raises `Unreadable`, which callers must never treat as "does not exist".
 
+The files are taken not to change, so links, sizes and the matches of a pattern are remembered.
+
 A new kind of file system implements `_lstat`, `_list` and `_open`. They get paths without links.
 """
 
@@ -82,6 +84,7 @@ class FileSystem(ABC):
         self._resolved: dict[str, tuple[str | None, int]] = {}
         self._real_directories = {"/"}
         self._regular_files: dict[str, FileInfo] = {}  # those seen so far, by their real path
+        self._matches: dict[tuple[str, str], list[str]] = {}  # names, by directory and pattern
         # The paths that gave an I/O error, as opposed to a lack of permission
         self.damaged: list[str] = []
 
@@ -193,7 +196,10 @@ class FileSystem(ABC):
     def _list_matching(self, directories: list[str], pattern: str) -> list[str]:
         paths = []
         for directory in directories:
-            for name in fnmatch.filter(self.entries(directory), pattern):
+            if (directory, pattern) not in self._matches:
+                self._matches[directory, pattern] = fnmatch.filter(self.entries(directory), pattern)
+
+            for name in self._matches[directory, pattern]:
                 paths.append(posixpath.join(directory, name))
 
         return paths
