@@ -117,12 +117,14 @@ def _find_newer_bundled_copy(facts: Facts, library: Library) -> Copy | None:
         return None
 
     component, _ = owner
-    if not BY_NAME[component].release_in_name:
+    spec = BY_NAME[component]
+    if not spec.release_in_name:
         return None
 
     for hidden in library.hidden:
         is_bundled = hidden.via in ("rpath", "runpath")
-        if is_bundled and compare_versions(facts, library.copy.path, hidden.path) < 0:
+        order = compare_versions(facts, library.copy.path, hidden.path, parts=spec.release_digits)
+        if is_bundled and order < 0:
             return hidden
     return None
 
