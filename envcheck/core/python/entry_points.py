@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import replace
 from functools import partial
 from typing import Iterator
 
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.reach import Reach
 from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.frameworks.registry import BY_MODULE
@@ -17,8 +19,12 @@ from envcheck.core.python.extensions import ExtensionFile, Extensions
 from envcheck.core.python.framework_imports import FrameworkImport
 from envcheck.core.python.import_selection import ImportSelection
 from envcheck.core.python.lazy_extensions import LazyExtensions
+from envcheck.core.python.lost_files import report_lost_files
 from envcheck.core.python.module_locator import ModuleLocator
+from envcheck.core.python.named_libraries import NamedLibraries
 from envcheck.core.python.real_imports import ImportResult
+from envcheck.core.python.static_imports import follow_into_other_packages
+from envcheck.core.reach.summary import describe_reach
 from envcheck.core.version import version_numbers
 
 
@@ -60,6 +66,8 @@ class PythonEntryPoints:
                 origin=origin,
                 package=name.partition(".")[0],
                 probe=result.probe if result else None,
+                need=self._selection.find_need(name),
+                uses=tuple(sorted(self._selection.find_uses(name))),
             )
             try:
                 yield self._simulate_import(entry, result)
@@ -68,26 +76,26 @@ class PythonEntryPoints:
 
         yield from self._simulate_lazy_extensions()
 
-    def _simulate_lazy_extensions(self) -> Iterator[EntryPoint]:
-        """Yield all the extensions of a declared package, and the stack's in any other."""
-        declared = {name.partition(".")[0] for name in self._selection.declared}
-        declared.difference_update(self._selection.framework_by_package)
+        stopped_at = set()
+        for simulation in self.simulations.values():
+            stopped_at.update(posixpath.basename(problem.name) for problem in simulation.problems)
+        yield from report_lost_files(self._environment, self._selection.reach, stopped_at)
 
+    def describe_reach(self) -> Reach:
+        """Return what the job reaches, beyond what the entry points show."""
+        return describe_reach(self._environment, self._extensions, self._selection)
+
+    def _simulate_lazy_extensions(self) -> Iterator[EntryPoint]:
         lazy_extensions = LazyExtensions(
             self._environment,
             self._extensions,
+            self._selection,
             imports=list(self.simulations.values()),
             fork_host=self._fork_host,
         )
-        for package, files in self._extensions.by_package.items():
+        for package in self._extensions.by_package:
             with self._environment.context.gap_on_error("libraries", package):
-                if package not in declared:
-                    yield from lazy_extensions.simulate(self._extensions.list_stack_files(package))
-                    continue
-
-                # If a declared package is only there for another Python, its import says so.
-                if self._importer.find(package) is not None:
-                    yield from lazy_extensions.simulate(files)
+                yield from lazy_extensions.simulate(package)
 
     def fork_after(self, modules: tuple[str, ...]) -> LoadSimulation:
         """Return a new process in which these modules have been imported."""
@@ -105,7 +113,8 @@ class PythonEntryPoints:
 
     def _fork_host(self, extension: ExtensionFile) -> tuple[LoadSimulation, tuple[str, ...]]:
         """Return a new process to load an extension in, and the imports that it has done."""
-        owner = self._selection.framework_by_package.get(extension.package, extension.package)
+        module = self._selection.find_module(extension)
+        owner = self._selection.framework_by_package.get(module, module)
         linked = self._extensions.list_linked_frameworks(extension.path)
 
         after = tuple(name for name in self.simulations if name == owner or name in linked)
@@ -129,6 +138,8 @@ class PythonEntryPoints:
         if framework_import is not None and not lacking:
             framework_import.simulate_first_use()
         simulation.open_parts()
+        if framework_import is None and entry.uses:
+            self._open_named_libraries(simulation, entry)
         self.simulations[entry.name] = simulation
 
         entry = replace(
@@ -172,6 +183,41 @@ class PythonEntryPoints:
 
         if framework_import is not None and not simulation.problems:
             open_companions(self._environment, simulation, entry.package)
+
+        is_unproven = not _was_really_imported(entry) and not simulation.problems
+        if is_unproven and framework_import is None and entry.name in self._selection.declared:
+            self._check_other_packages(simulation, entry)
+
+    def _check_other_packages(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
+        """Record why an extension does not load, of another package that the import leads to.
+
+        One with GPU or MPI code is an entry point itself.
+        """
+        selection = self._selection
+
+        def may_enter(package: str) -> bool:
+            if package in selection.framework_by_package or package in selection.stack_files:
+                return False
+            return not selection.is_stated(package) and selection.find_need(package) != "none"
+
+        reached = follow_into_other_packages(self._importer, entry.name, may_enter)
+        for package, static_imports in reached.items():
+            near = self._importer.find_package_directory(package) or ""
+            find_fallback = partial(self._environment.find_installed_library, near=near)
+
+            attempt = self.fork_after(entry.after)
+            with attempt.process.falling_back_on(find_fallback):
+                for path in static_imports.extensions:
+                    self._environment.open_native_file(attempt, path)
+            simulation.record_problems(*attempt.problems)
+
+    def _open_named_libraries(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
+        frameworks = [name for name in self.simulations if name in BY_MODULE]
+        imports = [self.simulations[name] for name in frameworks]
+        code = self._selection.read_import_time_code(entry.name)
+
+        named_libraries = NamedLibraries(self._environment, self._extensions, imports)
+        named_libraries.open_all(simulation, entry.package, code)
 
     def _find_framework_library(self, name: str, frameworks: tuple[str, ...]) -> str | None:
         """Return the library of this name in one of the frameworks' packages.

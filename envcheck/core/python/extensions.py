@@ -9,22 +9,22 @@ import posixpath
 import re
 from typing import Iterator, NamedTuple
 
+from envcheck.core.facts.loading import Use
 from envcheck.core.filesystem import FILE, Unreadable, is_within
 from envcheck.core.formats.elf import ElfError, TruncatedElf
+from envcheck.core.formats.sonames import is_private
 from envcheck.core.frameworks.ecosystem import (
     CUDA_LIBRARIES,
     NON_EXTENSION_DIRECTORIES,
     ROCM_LIBRARIES,
-    STACK_LIBRARIES,
+    VENDOR_PACKAGE,
 )
-from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
+from envcheck.core.frameworks.registry import BY_PACKAGE, EXTENSION_HOSTS, FRAMEWORKS
 from envcheck.core.loader.binaries import Binary
+from envcheck.core.loader.stack_code import StackCode, Uses, list_device_code
 from envcheck.core.python.environment import PythonEnvironment
 
 _VENDOR_LIBRARY = re.compile(f"{CUDA_LIBRARIES}|{ROCM_LIBRARIES}")
-_DEVICE_CODE_SECTIONS = {".nv_fatbin": "cuda", "__nv_relfatbin": "cuda", ".hip_fatbin": "rocm"}
-# The part of a name that tells apart the builds of one extension, such as cuda121 or 6
-_VARIANT = re.compile(r"(cuda|cu|rocm|hip|xpu)[-_]?\d*|\d+")
 
 # A file has a trait if it links a library of the first pattern, or uses a symbol of the second.
 _TRAITS = (
@@ -46,11 +46,6 @@ class ExtensionFile(NamedTuple):
     name: str  # its path below its directory of sys.path
     package: str  # the top-level one
 
-    @property
-    def group(self) -> str:
-        """A key shared by the builds of an extension for several CUDA, ROCm or FFmpeg releases."""
-        return _VARIANT.sub("#", self.name)
-
 
 class Extensions:
     """The native files that one interpreter can import, by top-level package."""
@@ -60,7 +55,11 @@ class Extensions:
         self._context = environment.context
         self._importer = environment.importer
         self._binaries = environment.context.binaries
-        self._in_stack: dict[str, bool] = {}
+        self._uses: dict[str, Uses] = {}
+        self._added: set[str] = set()
+        self._framework_packages = set().union(*map(environment.find_siblings, BY_PACKAGE))
+
+        self.stack_code = StackCode(self._context, self._find_bundled_library)
         self.by_package: dict[str, list[ExtensionFile]] = {}
 
         for directory in environment.directories:
@@ -82,7 +81,38 @@ class Extensions:
     def list_stack_files(self, package: str) -> list[ExtensionFile]:
         """Return the files of a top-level package that belong to the stack."""
         files = self.by_package.get(package, [])
-        return [extension for extension in files if self._is_in_stack(extension.path)]
+        return [item for item in files if self.find_uses(item) or self._is_damaged(item.path)]
+
+    def find_uses(self, extension: ExtensionFile) -> Uses:
+        """Return what a file, or a bundled library of it, holds, links or opens of the stack."""
+        if extension.path not in self._uses:
+            binary = self._binaries.get(extension.path)
+            members = self.stack_code.list_with_bundled(binary) if binary else []
+
+            uses: set[Use] = set()
+            for member in members:
+                uses |= self.stack_code.find_linked(member)
+                if self.counts_named_libraries(member, extension.package):
+                    uses |= self.stack_code.find_opened(member)
+            self._uses[extension.path] = frozenset(uses)
+
+        return self._uses[extension.path]
+
+    def counts_named_libraries(self, binary: Binary, package: str) -> bool:
+        """Return whether the libraries that a file names tell what a package needs.
+
+        What a framework opens is known. A vendor's library names others that it can do without,
+        and so does a bundled copy of another project's, such as FFmpeg.
+        """
+        if package in self._framework_packages or _VENDOR_LIBRARY.match(binary.name):
+            return False
+        if is_private(binary.path) and package.lower() not in binary.name.lower():
+            return False
+
+        claims = self._environment.distributions.claims.get(binary.path, [])
+        if any(VENDOR_PACKAGE.fullmatch(distribution.name) for distribution, _ in claims):
+            return False
+        return self._environment.is_on_sys_path(binary.path) or f"/{package}/" in binary.path
 
     def list_linked_frameworks(self, path: str) -> tuple[str, ...]:
         """Return the modules of the frameworks whose libraries an extension links.
@@ -150,9 +180,9 @@ class Extensions:
             if any(is_within(path, inner) for inner in inner_roots) or self._is_shadowed(extension):
                 continue
 
-            files = self.by_package.setdefault(extension.package, [])
-            if all(known.path != path for known in files):
-                files.append(extension)
+            if path not in self._added:
+                self._added.add(path)
+                self.by_package.setdefault(extension.package, []).append(extension)
 
     def _is_shadowed(self, extension: ExtensionFile) -> bool:
         """Return whether `import` takes its top-level package from somewhere else."""
@@ -161,29 +191,14 @@ class Extensions:
             return False
         return not any(is_within(extension.path, directory) for directory in module.directories)
 
-    def _is_in_stack(self, path: str) -> bool:
-        if path not in self._in_stack:
-            self._in_stack[path] = False  # libraries may need each other
-            self._in_stack[path] = self._has_stack_code(path)
-        return self._in_stack[path]
-
-    def _has_stack_code(self, path: str) -> bool:
-        """Return whether a file, or a bundled library of it, has device code or links the stack."""
-        binary = self._binaries.get(path)
-        if binary is None:
-            return self._is_damaged(path)  # what it linked is lost with it, so it counts
-
-        if any(map(STACK_LIBRARIES.match, binary.elf.needed)) or _list_device_code(binary):
-            return True
-
-        for name in binary.elf.needed:
-            bundled = self._find_bundled_library(name)
-            if bundled is not None and self._is_in_stack(bundled):
-                return True
-        return False
-
     def _is_damaged(self, path: str) -> bool:
-        """Return whether a file that is no ELF once was. A linker script or placeholder was not."""
+        """Return whether a file that is no ELF once was. A linker script or placeholder was not.
+
+        What it linked is lost with it, so it may have been of the stack.
+        """
+        if self._binaries.get(path) is not None:
+            return False
+
         node = self._context.tree.stat(path)
         claims = self._environment.distributions.claims.get(path, [])
         if node is None or any(recorded.size == node.size for _, recorded in claims):
@@ -238,7 +253,7 @@ def _may_be_extension(extension: ExtensionFile) -> bool:
 def _iterate_traits(binary: Binary) -> Iterator[str]:
     symbols = tuple(reference.name for reference in binary.references)
 
-    yield from _list_device_code(binary)
+    yield from list_device_code(binary)
     if binary.defines("PyInit_" + binary.name.partition(".")[0]):
         yield "python"
 
@@ -259,12 +274,3 @@ def _iterate_traits(binary: Binary) -> Iterator[str]:
 
 def _matches_any(pattern: str, names: tuple[str, ...]) -> bool:
     return any(map(re.compile(pattern).match, names))
-
-
-def _list_device_code(binary: Binary) -> list[str]:
-    """Return "cuda" or "rocm" for each section of a file that holds device code."""
-    try:
-        sections = binary.sections
-    except (ElfError, Unreadable):  # the loader does not read sections
-        return []
-    return [stack for section, stack in _DEVICE_CODE_SECTIONS.items() if section in sections]

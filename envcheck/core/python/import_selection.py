@@ -4,28 +4,40 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
-from envcheck.core.facts.loading import Origin
+from envcheck.core.facts.loading import Need, Origin
 from envcheck.core.facts.python import Distribution
+from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_MODULE, FRAMEWORKS, STANDS_FOR
+from envcheck.core.loader.stack_code import Uses
 from envcheck.core.python.environment import PythonEnvironment
-from envcheck.core.python.extensions import Extensions
+from envcheck.core.python.extensions import ExtensionFile, Extensions
+from envcheck.core.python.import_statements import list_with_parents
+from envcheck.core.python.static_imports import read_import_time_code
+from envcheck.core.python.variants import list_unchosen_packages
+from envcheck.core.reach.packages import PackageReach
 
 # Packages that careless distributions install beside their own
 _NOT_IMPORTED = ("benchmarks", "docs", "examples", "scripts", "test", "tests", "tools")
 
 
 class ImportSelection:
-    """The installed frameworks, the packages with GPU or MPI code, and what the plan declares."""
+    """What the job and the plan name, the frameworks, and the GPU and MPI packages in reach."""
 
     def __init__(self, environment: PythonEnvironment, extensions: Extensions) -> None:
         """Choose the imports. The files of the declared packages are added to `extensions`."""
         self._environment = environment
         self._importer = environment.importer
         self._extensions = extensions
+        self._distribution_names = {item.name for item in environment.distributions.active}
+        self._namespaces: dict[str, bool] = {}
+        self._code: dict[str, str] = {}
 
-        declared = [STANDS_FOR.get(name, name) for name in environment.context.plan.imports]
-        self.declared = tuple(dict.fromkeys([*environment.context.job.imports, *declared]))
+        # The packages that the user names, and the modules that the user or the job names
+        asked = [STANDS_FOR.get(name, name) for name in environment.context.plan.imports]
+        self.asked_packages = {name.partition(".")[0] for name in asked}
+        self.declared = tuple(dict.fromkeys([*environment.context.job.imports, *asked]))
+        self._declared_packages = {name.partition(".")[0] for name in self.declared}
         self._add_declared_packages()
 
         # The modules of the installed frameworks, in the order of the registry
@@ -39,8 +51,63 @@ class ImportSelection:
             for package in environment.find_siblings(BY_MODULE[module].package):
                 self.framework_by_package.setdefault(package, module)
 
+        # The files with GPU or MPI code, by the module through which a job reaches them
+        self.stack_files = self._find_stack_files()
+        self._unchosen = set(list_unchosen_packages(environment, list(self.stack_files)))
+
+        gpu_modules = [*self.frameworks, *self.stack_files]
+        self.reach = PackageReach(environment, self.declared, gpu_modules)
+
         # Each module to check, with the reason
         self.origins = self._choose_modules()
+
+    def find_need(self, name: str) -> Need:
+        """Return how much the job needs a module."""
+        package = name.partition(".")[0]
+        if package in self._unchosen and package not in self._declared_packages:
+            return "none"
+
+        need = self.reach.find_need(name)
+        is_incidental = package in BY_MODULE and BY_MODULE[package].incidental
+        return "optional" if is_incidental and need == "required" else need
+
+    def is_stated(self, name: str) -> bool:
+        """Return whether the user or the job names a module of the same top-level package."""
+        return name.partition(".")[0] in self._declared_packages
+
+    def read_import_time_code(self, name: str) -> str:
+        """Return the code that importing a module may run. What a framework does is known."""
+        if name.partition(".")[0] in self.framework_by_package:
+            return ""
+
+        if name not in self._code:
+            modules = self._list_importing_modules(name)
+            sources = [read_import_time_code(self._importer, module) for module in modules]
+            self._code[name] = "\n".join(sources)
+        return self._code[name]
+
+    def find_module(self, extension: ExtensionFile) -> str:
+        """Return a file's top-level package, or its package within a shared namespace."""
+        top_level, *below = extension.name.split("/")
+        if len(below) < 2 or top_level in self.framework_by_package:
+            return extension.package
+
+        inner = f"{top_level}.{below[0]}"
+        if self._is_namespace(top_level) and self._importer.find_package_directory(inner):
+            return inner
+        return extension.package
+
+    def find_uses(self, name: str) -> Uses:
+        """Return what the native files of a module's package use of the stack."""
+        files = []
+        for module in list_with_parents(name):
+            files += self.stack_files.get(module, [])
+        return frozenset().union(*map(self._extensions.find_uses, files))
+
+    def list_left_out(self) -> list[str]:
+        """Return the packages with GPU or MPI code that are not checked, as nothing reaches them."""
+        left_out = [name for name in self.stack_files if self.reach.find_need(name) == "none"]
+        return [name for name in left_out if name not in self.framework_by_package]
 
     def list_prerequisites(self, name: str) -> tuple[str, ...]:
         """Return the installed frameworks that are imported before a module, or by it."""
@@ -93,39 +160,52 @@ class ImportSelection:
             for distribution in self._environment.distributions.active
         )
 
+    def _is_namespace(self, name: str) -> bool:
+        """Return whether a top-level package has no code of its own, and only holds others."""
+        if name not in self._namespaces:
+            module = self._importer.find(name)
+            is_empty = module is not None and not self._importer.read_source(module).strip()
+            has_no_distribution = normalise_name(name) not in self._distribution_names
+            self._namespaces[name] = is_empty and has_no_distribution
+        return self._namespaces[name]
+
+    def _find_stack_files(self) -> dict[str, list[ExtensionFile]]:
+        stack_files: dict[str, list[ExtensionFile]] = {}
+        for package in self._extensions.by_package:
+            for extension in self._extensions.list_stack_files(package):
+                for module in self._list_importing_modules(self.find_module(extension)):
+                    stack_files.setdefault(module, []).append(extension)
+
+        return stack_files
+
+    def _list_importing_modules(self, name: str) -> list[str]:
+        """Return the modules through which a job reaches the extensions of a package."""
+        module = self._importer.find(name)
+        if module and module.directories:
+            return [name]
+
+        # An extension at the top level, such as flash_attn's, is reached through a package of its
+        # distribution.
+        siblings = sorted(self._environment.find_siblings(name))
+        return list(filter(self._importer.find_package_directory, siblings)) or [name]
+
     def _choose_modules(self) -> dict[str, Origin]:
         origins: dict[str, Origin] = {}
         for name in self.frameworks:
-            origins[name] = "discovered" if BY_MODULE[name].incidental else "core"
+            # If the job shows no GPU code at all, it may well be replaced on the cluster.
+            is_passed_over = self.reach.has_gpu_code and self.find_need(name) == "none"
+            origins[name] = "discovered" if BY_MODULE[name].incidental or is_passed_over else "core"
 
-        for name in self._extensions.by_package:
-            if self._extensions.list_stack_files(name):
-                for package in self._list_importing_packages(name):
-                    origins[package] = "discovered"
+        for name in self.stack_files:
+            if name in self.framework_by_package or name in _NOT_IMPORTED:
+                continue
+            if self._importer.find_package_directory(name) and self.find_need(name) != "none":
+                origins[name] = "discovered"
 
         for name in self.declared:
             origins.setdefault(name, "declared")
 
         return origins
-
-    def _list_importing_packages(self, name: str) -> list[str]:
-        """Return the packages through which a job reaches the extensions of a top-level name."""
-        module = self._importer.find(name)
-        if module and module.directories:
-            candidates = [name]
-        else:
-            # An extension at the top level, such as flash_attn's, is reached through a package of
-            # its distribution.
-            candidates = sorted(self._environment.find_siblings(name))
-
-        packages = []
-        for package in candidates:
-            if self._importer.find_package_directory(package) is None:
-                continue
-            if package not in self.framework_by_package and package not in _NOT_IMPORTED:
-                packages.append(package)
-
-        return packages
 
 
 def _is_build_of(package: str, distribution: Distribution) -> bool:

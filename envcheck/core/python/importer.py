@@ -1,27 +1,17 @@
-"""What `import` would find, and what a package imports without condition. Nothing is run."""
+"""What `import` would find. Nothing is run."""
 
 from __future__ import annotations
 
 import posixpath
-import re
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 from envcheck.core.context import TargetContext
-from envcheck.core.filesystem import FILE, LINK, Unreadable
+from envcheck.core.filesystem import FILE, LINK
 from envcheck.core.python import suffixes
+from envcheck.core.python.import_statements import strip_prose
 from envcheck.core.python.interpreter import Interpreter
+from envcheck.core.python.static_imports import ImportFollower, StaticImports
 from envcheck.core.python.sys_path import SysPath
-
-MAX_FOLLOWED_MODULES = 300
-
-# Sources are read with patterns, not with `ast`, since those cope with any version's syntax.
-_DOCSTRINGS_AND_COMMENTS = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
-# An import in the first column is under no `if`, `try` or `def`. The groups are the names after a
-# plain `import`, or else the module after `from` and the names that are taken from it.
-_TOP_LEVEL_IMPORT = re.compile(
-    r"^(?:import[ \t]+([^\n;]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|[^\n;]+))", re.M
-)
-_LOADS_LIBRARIES = re.compile(r"CDLL|LoadLibrary|dlopen|load_\w*lib|preload", re.I)
 
 
 class Module(NamedTuple):
@@ -38,17 +28,6 @@ class Module(NamedTuple):
     @property
     def is_extension(self) -> bool:
         return self.path.endswith(".so")
-
-
-class StaticImports(NamedTuple):
-    """What importing a module always does, as far as its own package goes."""
-
-    extensions: tuple[str, ...] = ()  # in order
-    packages: tuple[str, ...] = ()  # other top-level packages
-    loads_libraries: bool = False  # it may open libraries by path, which cannot be followed
-    # Other top-level modules that are in no directory, such as those built into Python
-    absent: tuple[str, ...] = ()
-    sources: tuple[str, ...] = ()  # its .py and .pyc files
 
 
 class Importer:
@@ -121,8 +100,19 @@ class Importer:
     def follow_static_imports(self, name: str) -> StaticImports:
         """Return what importing a module always does, from the sources of its own package."""
         if name not in self._static_imports:
-            self._static_imports[name] = _ImportFollower(self._context, self, name).follow()
+            follower = ImportFollower(self, package=name.partition(".")[0])
+            follower.follow(name)
+            self._static_imports[name] = follower.describe()
         return self._static_imports[name]
+
+    def read_source(self, module: Module) -> str:
+        """Return a module's code, without docstrings, comments and line continuations."""
+        if not module.path.endswith(".py"):
+            return ""
+
+        with self._context.gap_on_error("distributions"):
+            return strip_prose(self._tree.text(module.path) or "")
+        return ""
 
     def _list_search_directories(self, name: str) -> tuple[str, ...]:
         parent_name = name.rpartition(".")[0]
@@ -199,163 +189,7 @@ class Importer:
         return self._indexes[directory].get(start, [])
 
 
-class _ImportFollower:
-    """Follows the unconditional imports of one module, depth first, within its own package."""
-
-    def __init__(self, context: TargetContext, importer: Importer, name: str) -> None:
-        self._context = context
-        self._importer = importer
-        self._name = name
-        self._package = name.partition(".")[0]
-
-        self._extensions: list[str] = []
-        self._packages: list[str] = []
-        self._absent: list[str] = []
-        self._sources: list[str] = []
-        self._loads_libraries = False
-
-    def follow(self) -> StaticImports:
-        visited: set[str] = set()
-        waiting = list(reversed(_list_with_parents(self._name)))
-
-        while waiting and len(visited) < MAX_FOLLOWED_MODULES:
-            name = waiting.pop()
-            is_foreign_submodule = "." in name and not self._is_in_package(name)
-            if name in visited or is_foreign_submodule:
-                continue
-
-            module = self._importer.find(name)
-            if module is None:
-                self._visit_missing(name)
-            else:
-                visited.add(name)
-                waiting += reversed(self._visit(module))
-
-        return StaticImports(
-            extensions=tuple(dict.fromkeys(self._extensions)),
-            packages=tuple(self._packages),
-            loads_libraries=self._loads_libraries,
-            absent=tuple(dict.fromkeys(self._absent)),
-            sources=tuple(self._sources),
-        )
-
-    def _visit(self, module: Module) -> list[str]:
-        """Note one module, and return those that it imports, each after its parents."""
-        if module.is_extension:
-            if not self._is_attribute(module.name):
-                self._extensions.append(module.path)
-            return []
-
-        if not self._is_in_package(module.name):
-            self._packages.append(module.name)
-            return []
-        if not module.file:
-            return []
-
-        self._sources.append(module.file)
-        source = self._read_source(module)
-        self._loads_libraries = self._loads_libraries or bool(_LOADS_LIBRARIES.search(source))
-
-        imported = []
-        for name in _parse_imports(module, source):
-            imported += _list_with_parents(name)
-        return imported
-
-    def _visit_missing(self, name: str) -> None:
-        """Note a module that `import` does not find, and the unusable file that has its name."""
-        if name != self._name:
-            unusable = self._importer.find_unusable(name)
-            if unusable and not self._is_attribute(name):
-                if unusable.endswith((".so", ".pyd")):
-                    self._extensions.append(unusable)
-                else:
-                    self._sources.append(unusable)
-
-        if not self._is_in_package(name):
-            self._absent.append(name)
-
-    def _is_in_package(self, name: str) -> bool:
-        return name.partition(".")[0] == self._package
-
-    def _is_attribute(self, name: str) -> bool:
-        """Return whether a package sets this name from a call, as in `libfast = CDLL(...)`.
-
-        `from package import libfast` then takes that value, and does not import libfast.so.
-        """
-        parent_name, _, child = name.rpartition(".")
-        if not parent_name or name in _list_with_parents(self._name):
-            return False
-
-        parent = self._importer.find(parent_name)
-        if parent is None:
-            return False
-
-        assignment = rf"^[ \t]*{re.escape(child)}\s*=\s*[\w.]+\("
-        return re.search(assignment, self._read_source(parent), re.M) is not None
-
-    def _read_source(self, module: Module) -> str:
-        """Return a module's code, without docstrings, comments and line continuations."""
-        if not module.path.endswith(".py"):
-            return ""
-
-        try:
-            text = self._context.tree.text(module.path) or ""
-        except Unreadable as error:
-            self._context.add_gap("distributions", error.path, error.reason)
-            return ""
-        return _DOCSTRINGS_AND_COMMENTS.sub("", text).replace("\\\n", " ")
-
-
 def _guess_suffixes(file_names: list[str]) -> tuple[str, ...]:
     """Return the suffixes of these extensions. If the interpreter's are unknown, any may be its."""
     tagged = map(suffixes.find_tagged_suffix, file_names)
     return (*(suffix for suffix in tagged if suffix.endswith(".so")), ".so")
-
-
-def _list_with_parents(name: str) -> list[str]:
-    """Return ["a", "a.b", "a.b.c"] for "a.b.c"."""
-    parts = name.split(".")
-    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
-
-
-def _parse_imports(module: Module, source: str) -> Iterator[str]:
-    """Yield the absolute name of all that a source's top-level imports may be importing."""
-    for plain_names, origin, from_names in _TOP_LEVEL_IMPORT.findall(source):
-        if plain_names:
-            yield from _parse_name_list(plain_names)
-            continue
-
-        base = _resolve_relative(module, origin)
-        if not base:
-            continue
-
-        yield base
-        for name in _parse_name_list(from_names):
-            if name != "*":
-                yield f"{base}.{name}"
-
-
-def _parse_name_list(text: str) -> list[str]:
-    """Return ["a", "c"] for "(a as b, c)"."""
-    names = []
-    for item in text.strip("()").split(","):
-        words = item.split()
-        if words:
-            names.append(words[0])
-
-    return names
-
-
-def _resolve_relative(module: Module, origin: str) -> str:
-    """Return the absolute name of what stands after `from` in a module."""
-    relative_name = origin.lstrip(".")
-    level = len(origin) - len(relative_name)
-    if not level:
-        return origin
-
-    package = module.name.split(".")
-    if not module.directories:
-        package.pop()
-
-    parts = [*package[: len(package) - level + 1], relative_name]
-    return ".".join(filter(None, parts))

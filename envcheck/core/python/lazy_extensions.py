@@ -1,25 +1,25 @@
 """Simulates the extensions that a package loads late, after its import.
 
-Each is opened in its own copy of the process, and is given the benefit of the doubt: a library that
-the package's Python code could have opened first counts as found.
+Each is opened in its own copy of the process. A library that the package's Python code could have
+opened first counts as found.
 """
 
 from __future__ import annotations
 
 import posixpath
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Callable, Iterator, Tuple
 
-from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.formats.mangling import is_python_symbol
-from envcheck.core.frameworks.registry import EXTENSION_HOSTS, FRAMEWORKS
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
-from envcheck.core.version import version_numbers
+from envcheck.core.python.import_selection import ImportSelection
+from envcheck.core.python.named_libraries import NamedLibraries
+from envcheck.core.python.variants import Variants, is_named_in
 
 # It returns a new process to load an extension in, and the imports that this process has done.
 HostFactory = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
@@ -30,6 +30,7 @@ class LazyExtensions:
         self,
         environment: PythonEnvironment,
         extensions: Extensions,
+        selection: ImportSelection,
         imports: list[LoadSimulation],
         fork_host: HostFactory,
     ) -> None:
@@ -37,7 +38,11 @@ class LazyExtensions:
         self._environment = environment
         self._binaries = environment.context.binaries
         self._extensions = extensions
+        self._selection = selection
         self._fork_host = fork_host
+
+        self._variants = Variants(environment, selection.read_import_time_code)
+        self._named_libraries = NamedLibraries(environment, extensions, imports)
 
         self._imported_paths: set[str] = set()
         for simulation in imports:
@@ -46,18 +51,18 @@ class LazyExtensions:
 
         self._decided_prefixes = _list_decided_prefixes(self._imported_paths)
 
-    def simulate(self, files: list[ExtensionFile]) -> Iterator[EntryPoint]:
+    def simulate(self, package: str) -> Iterator[EntryPoint]:
         """Yield the entry points of one package's files, except those that are loaded already."""
         loaded_paths: set[str] = set()
 
-        for variants in self._group_variants(files):
+        for variants in self._variants.group(self._list_files(package)):
             unloaded = []
             for extension in variants:
                 real_path = self._environment.tree.realpath(extension.path)
                 if real_path not in self._imported_paths and real_path not in loaded_paths:
                     unloaded.append(extension)
 
-            candidates = _select_for_build(unloaded, self._find_host_build())
+            candidates = filter(self._may_be_chosen, self._variants.select(unloaded))
             entries = [self._simulate_file(extension) for extension in candidates]
             for entry in entries:
                 loaded_paths.update(library.copy.path for library in entry.libraries)
@@ -66,8 +71,15 @@ class LazyExtensions:
                 others = [variant.name for variant in variants if variant.name != entry.name]
                 yield replace(entry, variants=tuple(others))
 
-    def _group_variants(self, files: list[ExtensionFile]) -> list[list[ExtensionFile]]:
-        """Return the builds of each extension together, in the order in which to open them."""
+    def _list_files(self, package: str) -> list[ExtensionFile]:
+        """Return the files of a package that the job may load, in the order in which to open them."""
+        stack_files = set(self._extensions.list_stack_files(package))
+        files = [
+            extension
+            for extension in self._extensions.by_package[package]
+            if self._is_wanted(extension, is_of_stack=extension in stack_files)
+        ]
+
         needed: set[str] = set()
         for extension in files:
             binary = self._binaries.get(extension.path)
@@ -76,21 +88,40 @@ class LazyExtensions:
 
         # What another extension needs comes last. It is then judged in that one's process, where it
         # inherits an RPATH.
-        ordered = sorted(files, key=lambda extension: posixpath.basename(extension.path) in needed)
+        return sorted(files, key=lambda extension: posixpath.basename(extension.path) in needed)
 
-        groups: dict[str, list[ExtensionFile]] = {}
-        for extension in ordered:
-            if not extension.path.startswith(self._decided_prefixes):
-                groups.setdefault(extension.group, []).append(extension)
+    def _is_wanted(self, extension: ExtensionFile, is_of_stack: bool) -> bool:
+        if extension.path.startswith(self._decided_prefixes):
+            return False
+        if extension.package in self._selection.framework_by_package:
+            return is_of_stack
 
-        return list(groups.values())
+        if extension.package in self._selection.asked_packages:
+            # If a declared package is only there for another Python, its import says so.
+            return self._environment.importer.find(extension.package) is not None
 
-    def _find_host_build(self) -> Build | None:
-        """Return the build of the first installed framework that extensions are built against."""
-        for framework in EXTENSION_HOSTS:
-            if framework.package in self._environment.builds:
-                return self._environment.builds[framework.package]
-        return None
+        module = self._selection.find_module(extension)
+        need = self._selection.find_need(module)
+        if need == "none" or is_of_stack:
+            return need != "none"
+
+        is_entry_point = module in self._selection.stack_files or self._selection.is_stated(module)
+        return is_entry_point and need != "optional" and self._is_named(extension)
+
+    def _may_be_chosen(self, extension: ExtensionFile) -> bool:
+        """Return False for a build for another release of a framework, which nothing selects.
+
+        If the job itself imports its package, having no other build is a fault.
+        """
+        if not self._variants.is_for_other_host(extension):
+            return True
+        return self._selection.find_need(self._selection.find_module(extension)) == "direct"
+
+    def _is_named(self, extension: ExtensionFile) -> bool:
+        return is_named_in(self._read_code(extension), extension)
+
+    def _read_code(self, extension: ExtensionFile) -> str:
+        return self._selection.read_import_time_code(self._selection.find_module(extension))
 
     def _simulate_file(self, extension: ExtensionFile) -> EntryPoint:
         root = extension.path[: -len(extension.name)]
@@ -114,6 +145,7 @@ class LazyExtensions:
 
         with simulation.process.falling_back_on(find_fallback):
             simulation.open_parts()
+        self._named_libraries.open_all(simulation, extension.package, self._read_code(extension))
 
         entry = EntryPoint(
             name=extension.name,
@@ -123,6 +155,9 @@ class LazyExtensions:
             package=extension.package,
             after=after,
             traits=self._extensions.read_traits([extension.path]),
+            need=self._selection.find_need(self._selection.find_module(extension)),
+            uses=tuple(sorted(self._extensions.find_uses(extension))),
+            is_named=self._is_named(extension),
         )
         return simulation.finish_entry(entry)
 
@@ -161,25 +196,6 @@ def _list_decided_prefixes(imported_paths: set[str]) -> tuple[str, ...]:
     return tuple(prefixes)
 
 
-def _select_for_build(variants: list[ExtensionFile], build: Build | None) -> list[ExtensionFile]:
-    """Return the variants for a framework's major release of CUDA or ROCm, the closest first.
-
-    If no variant is named for that release, return them all.
-    """
-    if build is None or build.accelerator not in ("cuda", "rocm") or len(variants) < 2:
-        return variants
-
-    version = version_numbers(build.accelerator_version)
-    major = str(version[0]) if version else ""
-    major_and_minor = "".join(map(str, version[:2]))
-
-    stack = "cuda|cu" if build.accelerator == "cuda" else "rocm|hip"
-    pattern = f"(?:{stack})[-_]?{major}"
-    matching = [variant for variant in variants if re.search(pattern, variant.name)]
-    matching.sort(key=lambda variant: major_and_minor not in variant.name)
-    return matching or variants
-
-
 def _select_reported(entries: list[EntryPoint], is_one_loaded: bool) -> list[EntryPoint]:
     """Return the variants that are for this stack. If none is, return the one that comes closest.
 
@@ -197,7 +213,7 @@ def _is_for_another_stack(problem: Problem) -> bool:
     """Return whether a build needs a library that is absent, or functions of another Python."""
     if problem.kind == "symbol":
         return all(map(is_python_symbol, problem.lacks))
-    return problem.kind == "missing"
+    return problem.kind == "missing" and not problem.lazy
 
 
 def _has_other_copies(entry: EntryPoint) -> bool:

@@ -1,0 +1,101 @@
+"""Finds the libraries that a wheel installed and that are gone, as after a step that slims."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter
+from typing import Iterator
+
+from envcheck.core.facts.loading import EntryPoint, Problem
+from envcheck.core.facts.python import Distribution
+from envcheck.core.formats.sonames import stem
+from envcheck.core.frameworks.ecosystem import NON_EXTENSION_DIRECTORIES, VENDOR_PACKAGE
+from envcheck.core.python.environment import PythonEnvironment
+from envcheck.core.python.variants import mask_tags
+from envcheck.core.reach.packages import PackageReach
+from envcheck.core.reach.sources import SIDE_DIRECTORIES
+
+MAX_LISTED_FILES = 10  # of one distribution
+
+_TEST_FILE = re.compile(r"(^(lib)?|_)tests?(_|\.)")
+_UNUSED_DIRECTORIES = frozenset((*SIDE_DIRECTORIES, *NON_EXTENSION_DIRECTORIES))
+
+
+def report_lost_files(
+    environment: PythonEnvironment, reach: PackageReach, reported: set[str]
+) -> Iterator[EntryPoint]:
+    """Yield an entry point for each distribution in reach that has lost a library.
+
+    `reported` has the file names at which an import is already known to stop.
+    """
+    # Where one release was copied over another, the older one's RECORD is out of date.
+    copies = Counter(item.name for item in environment.distributions.installed)
+
+    lost: dict[Distribution, list[str]] = {}
+    for path, claims in environment.distributions.claims.items():
+        distribution, recorded = claims[0]
+        if len(claims) > 1 or copies[distribution.name] > 1 or not _is_judged(distribution, reach):
+            continue
+
+        with environment.context.gap_on_error("distributions"):
+            is_gone = not environment.tree.stat(path)
+            is_new = posixpath.basename(path) not in reported
+            if is_gone and is_new and _is_missed(environment, path, recorded.path):
+                lost.setdefault(distribution, []).append(recorded.path)
+
+    for distribution, names in lost.items():
+        yield _make_entry(distribution, names, reach)
+
+
+def _is_judged(distribution: Distribution, reach: PackageReach) -> bool:
+    # conda and Debian move files after pip has listed them. A vendor's wheel is often emptied in
+    # favour of the system's libraries, and the loader's replay tells whether that works.
+    if distribution.installer != "pip" or VENDOR_PACKAGE.fullmatch(distribution.name):
+        return False
+    return reach.find_distribution_need(distribution.name) != "none"
+
+
+def _is_missed(environment: PythonEnvironment, path: str, recorded_path: str) -> bool:
+    """Return False for a file that no job needs, or that another file stands in for."""
+    *directories, name = recorded_path.split("/")
+    if ".." in directories or not _UNUSED_DIRECTORIES.isdisjoint(directories):
+        return False
+    if _TEST_FILE.search(name) or environment.importer.explain_misfit(path):
+        return False
+
+    # A wheel holds no links, so it may have one library under several names.
+    if name.startswith("lib") and environment.inventory.find_by_stem(stem(name)):
+        return False
+    return not _has_variant(environment, path, recorded_path)
+
+
+def _has_variant(environment: PythonEnvironment, path: str, recorded_path: str) -> bool:
+    """Return whether a build of a file for another GPU or release is left. Images drop those."""
+    if mask_tags(recorded_path) == recorded_path:
+        return False
+
+    site = path[: -len(recorded_path)]
+    top_level = site + recorded_path.partition("/")[0]
+    others = environment.inventory.find_under(top_level)
+    return mask_tags(path) in map(mask_tags, others)
+
+
+def _make_entry(distribution: Distribution, names: list[str], reach: PackageReach) -> EntryPoint:
+    site = posixpath.dirname(distribution.location)
+    top_level = names[0].partition("/")[0].partition(".")[0]
+    if top_level not in distribution.modules and distribution.modules:
+        top_level = distribution.modules[0]
+
+    problems = tuple(
+        Problem(kind="missing", consumer=site, name=f"{site}/{name}", detail="installed")
+        for name in names[:MAX_LISTED_FILES]
+    )
+    return EntryPoint(
+        name=names[0],
+        kind="extension",
+        origin="discovered",
+        package=top_level,
+        problems=problems,
+        need=reach.find_distribution_need(distribution.name),
+    )

@@ -1,0 +1,1 @@
+"""Works out which of the installed packages and programs the job reaches."""
