@@ -112,14 +112,29 @@ def stacks_used(case: Case) -> set[Stack]:
         if case.declares(entry):
             declared_traits.update(entry.traits)
 
+    if built_for == {"none"}:  # such a framework may only help a package that has GPU code
+        declared_traits.update(_list_uses_beside_frameworks(case))
+
     if built_for:
         return {stack for stack in GPU_STACKS if stack in built_for or stack in declared_traits}
 
     linked = {stack for stack in GPU_STACKS if stack in traits or loaded_device_code(case, stack)}
-    return linked or _installed_stacks(case.facts)
+    opened = {stack for stack in GPU_STACKS if stack in _list_uses_beside_frameworks(case)}
+    return linked or opened or installed_stacks(case.facts)
 
 
-def _installed_stacks(facts: Facts) -> set[Stack]:
+def _list_uses_beside_frameworks(case: Case) -> set[str]:
+    """Return what the job's native code uses, but for that which is built on a framework."""
+    uses: set[str] = set()
+    for entry in case.entry_points:
+        is_on_its_own = "framework" not in entry.uses and not set(entry.after) & set(BY_MODULE)
+        if is_on_its_own and entry.need in ("direct", "required"):
+            uses.update(entry.uses)
+
+    return uses
+
+
+def installed_stacks(facts: Facts) -> set[Stack]:
     """Return the stacks whose runtime is installed, or else cuda for one of NVIDIA's images."""
     installed: set[Stack] = set()
     for stack, component in _RUNTIME_COMPONENTS.items():

@@ -37,11 +37,17 @@ def simulate_commands(context: TargetContext, default: LoadSimulation) -> Iterat
         origins.setdefault(name, "declared")
 
     for name, origin in origins.items():
-        entry = EntryPoint(name, "command", origin)
-        try:
-            yield _simulate_start(context, default, entry)
-        except (ElfError, Unreadable) as error:
-            yield replace(entry, unknown=str(error))
+        yield simulate_command(context, default, EntryPoint(name, "command", origin))
+
+
+def simulate_command(
+    context: TargetContext, default: LoadSimulation, entry: EntryPoint
+) -> EntryPoint:
+    """Return a command's entry point, with what the loader would do to start it."""
+    try:
+        return _simulate_start(context, default, entry)
+    except (ElfError, Unreadable) as error:
+        return replace(entry, unknown=str(error))
 
 
 def _discover_commands(context: TargetContext) -> list[str]:

@@ -53,8 +53,10 @@ class StackCode:
     def find_linked(self, binary: Binary) -> Uses:
         """Return what a file itself has device code for, or links."""
         if binary not in self._linked:
-            uses = {*list_device_code(binary), *map(classify_library, binary.elf.needed)}
-            self._linked[binary] = frozenset(filter(None, uses))
+            uses = set(filter(None, map(classify_library, binary.elf.needed)))
+            for stack in list_device_code(binary):
+                uses.update((stack, "kernels"))
+            self._linked[binary] = frozenset(uses)
         return self._linked[binary]
 
     def find_opened(self, binary: Binary) -> Uses:

@@ -10,9 +10,11 @@ from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.ecosystem import GPU_PACKAGES
 from envcheck.core.frameworks.registry import BY_MODULE, EXTENSION_HOSTS
 from envcheck.model.case import Case
+from envcheck.model.reach import find_need, list_entries_of_package
 from envcheck.model.stacks import ACCELERATOR_TITLES
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
+from envcheck.rules.frameworks.job_code import judge_whole_job, list_gpu_code
 from envcheck.rules.loader.fault_rules import clobber_subject
 from envcheck.rules.loader.faults import find_faults
 
@@ -36,12 +38,12 @@ class _Expectation(NamedTuple):
 
 @rule("gpu-support", tags=[Tag.ACCELERATOR])
 def gpu_support(case: Case) -> Iterator[Finding]:
-    """A framework or a declared GPU package was built without the accelerator.
+    """A framework, a declared GPU package or the whole job was built without the accelerator.
 
     Cause: The solver or index supplied a CPU build, or the build found no GPU or nvcc and quietly
     left the kernels out. With `accelerator` in the matrix this fails. Without it, a CUDA or ROCm
     base image makes it a warning. The files decide; `is_available()` is false on any machine
-    without a GPU.
+    without a GPU. A framework for the CPU is no fault where it only helps a package with GPU code.
 
     Fix: Install the GPU build, or rebuild with the toolkit present and FORCE_CUDA=1.
     """
@@ -55,6 +57,9 @@ def gpu_support(case: Case) -> Iterator[Finding]:
             yield _report_right_build(build, expected)
         elif not _is_explained(case, build.framework):
             yield from _report_wrong_build(case, build, expected)
+
+    if case.matrix.accelerator and not frameworks:
+        yield from judge_whole_job(case, expected.accelerator)
 
     # Packages are judged only if the frameworks that they extend are the right builds.
     hosts = [build for build in frameworks if BY_MODULE[build.framework].hosts_extensions]
@@ -89,7 +94,8 @@ def _find_expectation(case: Case) -> _Expectation | None:
 
 def _find_framework_builds(case: Case) -> list[Build]:
     """Return the builds of the imported frameworks, without those that are built on another."""
-    imported = {entry.package for entry in case.entries_of_kind("import")}
+    imports = case.entries_of_kind("import")
+    imported = {entry.package for entry in imports if find_need(case, entry) != "none"}
 
     builds = []
     for build in case.builds.values():
@@ -134,7 +140,9 @@ def _report_wrong_build(case: Case, build: Build, expected: _Expectation) -> Ite
     if build.accelerator is not None:
         built_for = ACCELERATOR_TITLES.get(build.accelerator, build.accelerator)
         message = f"{name} is built for {built_for}, and {expected.reason} {title}."
-        outcome = Outcome.WARN if _is_cpu_helper(case, name, expected) else expected.outcome
+        outcome = _judge_wrong_build(case, name, expected)
+        if outcome is Outcome.SKIP:
+            message = f"{name} is built for {built_for}, and only helps a package with {title} code."
     elif case.matrix.accelerator and not BY_MODULE[name].gpu_only:
         message = f"Cannot determine from its files what {name} was built for."
         outcome = Outcome.UNKNOWN
@@ -155,24 +163,41 @@ def _report_wrong_build(case: Case, build: Build, expected: _Expectation) -> Ite
     )
 
 
-def _is_cpu_helper(case: Case, package: str, expected: _Expectation) -> bool:
-    """Return whether a framework only helps another one, which is built for the GPU.
+def _judge_wrong_build(case: Case, package: str, expected: _Expectation) -> Outcome:
+    """Return how bad it is that a framework is not built for the accelerator.
 
-    That is common, and is told apart by declaring the imports.
+    Beside other code for the GPU it may be meant for the CPU, unless the matrix names it.
     """
-    if not case.matrix.imports:
-        return False
+    imports = [entry for entry in list_entries_of_package(case, package) if entry.kind == "import"]
+    is_named = any(name.partition(".")[0] == package for name in case.matrix.imports)
+    if is_named or _is_named_in_matrix(case, package):
+        return expected.outcome
 
-    imports = [entry for entry in case.entries_of_kind("import") if entry.package == package]
-    if any(map(case.declares, imports)):
+    others = [
+        entry
+        for entry in list_gpu_code(case, expected.accelerator)
+        if _stands_without(case, entry, package)
+    ]
+    if not others:
+        return expected.outcome
+
+    is_chosen = any(find_need(case, entry) == "direct" for entry in imports)
+    return Outcome.WARN if is_chosen or BY_MODULE[package].hosts_extensions else Outcome.SKIP
+
+
+def _stands_without(case: Case, entry: EntryPoint, framework: str) -> bool:
+    """Return whether the job needs an entry point whose GPU code does not rest on a framework."""
+    if entry.package == framework or framework in entry.after or "framework" in entry.uses:
+        return entry.name in BY_MODULE and BY_MODULE[entry.name].hosts_extensions
+    if entry.package in BY_MODULE and BY_MODULE[entry.package].incidental:
         return False
-    return any(build.accelerator == expected.accelerator for build in case.builds.values())
+    return entry.origin == "core" or find_need(case, entry) in ("direct", "required")
 
 
 def _judge_package(case: Case, entry: EntryPoint, accelerator: str) -> Iterator[Finding]:
     """Yield the verdict on a declared package or a known GPU package, at its first import."""
     package = entry.package
-    entries = [other for other in case.entry_points if other.package == package]
+    entries = list_entries_of_package(case, package)
     first_import = next(other for other in entries if other.kind == "import")
     if entry is not first_import or entry.path is None or package in case.builds:
         return
@@ -183,7 +208,7 @@ def _judge_package(case: Case, entry: EntryPoint, accelerator: str) -> Iterator[
         return
 
     related = _find_related_entries(case, package)
-    traits = {trait for other in related for trait in other.traits}
+    traits = {trait for other in related for trait in (*other.traits, *other.uses)}
     files = [path for other in entries for path in other.files]
 
     if accelerator in traits:

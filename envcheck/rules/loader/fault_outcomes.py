@@ -1,36 +1,45 @@
 """Whether a problem of a load fails, warns, is skipped or is unknown."""
 
-import re
-
 from envcheck.core.facts.loading import EntryPoint, Obstacle, Problem
 from envcheck.core.findings import Outcome
-from envcheck.core.formats.sonames import stem
-from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
-from envcheck.core.frameworks.registry import framework_of
+from envcheck.core.formats.sonames import is_private
+from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.model.case import Case
-from envcheck.rules.loader.problems import find_mismatched_framework, is_absent, is_gpu_optional
-
-_TOOLKIT_LIBRARIES = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names}
-_TOOLKIT_LIBRARIES |= {"libcublasLt", "libcurand"}
-
-# The backend in the name of a framework's library, such as libtorch_cuda.so
-_BACKEND = re.compile("cuda|hip|xpu|mps|npu")
+from envcheck.model.reach import is_passed_over
+from envcheck.rules.loader.extension_outcomes import judge_extension, judge_named_library
+from envcheck.rules.loader.problems import is_absent, is_gpu_optional
 
 
 def choose_outcome(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     """Return the outcome of one problem of an entry point."""
+    outcome = _judge_problem(case, entry, problem)
+    if outcome is Outcome.FAIL and is_passed_over(case, entry):
+        return Outcome.WARN
+    return outcome
+
+
+def _judge_problem(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     if problem.kind == "unreadable":
         return Outcome.UNKNOWN
     if problem.kind == "missing" and problem.better and case.facts.unapplied:
         return Outcome.UNKNOWN  # the ENTRYPOINT may put that copy on the search path
 
+    if _is_opened_by_a_package(entry, problem):
+        return judge_named_library(case, entry, problem)
     if entry.kind == "extension":
-        return _judge_extension(case, entry, problem)
+        return judge_extension(case, entry, problem)
     if entry.kind == "import":
         return _judge_import(case, entry, problem)
     if entry.kind == "command":
         return _judge_command(case, entry, problem)
     return Outcome.WARN if problem.lazy else Outcome.FAIL
+
+
+def _is_opened_by_a_package(entry: EntryPoint, problem: Problem) -> bool:
+    """Return whether a package's own file, or a copy that it bundles, misses a library at first use."""
+    if problem.kind != "missing" or not problem.lazy or entry.package in BY_PACKAGE:
+        return False
+    return problem.by_name or is_private(problem.consumer)
 
 
 def _judge_command(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
@@ -82,64 +91,3 @@ def _judge_optional_gpu(case: Case, entry: EntryPoint) -> Outcome:
     if all(map(is_absent, missing)) and "CUDA_VERSION" not in case.facts.env:
         return Outcome.SKIP
     return Outcome.WARN
-
-
-def _judge_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
-    if problem.kind == "missing":
-        framework = find_mismatched_framework(entry, problem)
-        if framework:
-            return _judge_other_backend(case, framework, problem)
-
-    if problem.is_for_other_python:
-        return Outcome.WARN  # perhaps left over from an earlier build
-
-    # An extension for a feature that is not installed is no fault, whatever else it would need.
-    absent = {stem(other.name) for other in entry.problems if is_absent(other)}
-    if is_absent(problem) or absent - _TOOLKIT_LIBRARIES:
-        return _judge_absent_feature(case, entry, absent)
-
-    # A file that is not a Python module may get such symbols from whatever loads it.
-    if _has_untraced_symbols(problem) and "python" not in entry.traits:
-        return Outcome.WARN
-    return Outcome.FAIL
-
-
-def _has_untraced_symbols(problem: Problem) -> bool:
-    """Return whether the lacking symbols can be traced neither to a library nor to a framework."""
-    if problem.kind != "symbol" or problem.name:
-        return False
-    return not any(map(framework_of, problem.lacks))
-
-
-def _judge_other_backend(case: Case, framework: str, problem: Problem) -> Outcome:
-    """Judge an extension that needs a library which this build of its framework lacks.
-
-    A package may ship an extension for each backend. Only that of the installed one must load.
-    """
-    match = _BACKEND.search(problem.name)
-    if match is None:
-        return Outcome.FAIL
-
-    backend = match.group().replace("hip", "rocm")
-    installed = case.builds[framework].accelerator if framework in case.builds else None
-    if backend == installed:
-        return Outcome.FAIL
-
-    # With a CPU build that nothing asked for, gpu-support names the cause.
-    has_stated_accelerator = case.matrix.accelerator is not None or "CUDA_VERSION" in case.facts.env
-    if installed == "none" and backend == "cuda" and not has_stated_accelerator:
-        return Outcome.WARN
-    return Outcome.SKIP
-
-
-def _judge_absent_feature(case: Case, entry: EntryPoint, absent: set[str]) -> Outcome:
-    """Judge an extension that needs libraries, given by their stems, that are not installed."""
-    if entry.package not in case.declared_packages:
-        return Outcome.SKIP
-
-    # The user relies on this package. Unless some of its native code works, none of it does.
-    siblings = [other for other in case.entry_points if other.package == entry.package]
-    has_working_code = any(other.files and not other.problems for other in siblings)
-    if has_working_code and absent.isdisjoint(_TOOLKIT_LIBRARIES):
-        return Outcome.WARN
-    return Outcome.FAIL

@@ -29,6 +29,10 @@ class Fault:
         """What the user would see, as the start of a sentence."""
         entry = self.entry
         if entry.kind == "extension":
+            if self.problem.lazy:
+                return f"{entry.package} will fail once it uses the GPU"
+            if entry.path is None:
+                return f"{entry.package} is incomplete"
             return f"{entry.name} cannot load"
 
         if entry.kind != "import":

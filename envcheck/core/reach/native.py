@@ -1,0 +1,139 @@
+"""Simulates the job's native code outside Python: its commands, and the GPU code beside them."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import replace
+from typing import Iterator, NamedTuple
+
+from envcheck.core.components.packages import Packages
+from envcheck.core.context import TargetContext
+from envcheck.core.facts.loading import EntryPoint, Problem
+from envcheck.core.facts.reach import Reach
+from envcheck.core.frameworks.ecosystem import LAUNCHERS, VENDOR_PACKAGE
+from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
+from envcheck.core.job.commands import simulate_command, simulate_commands
+from envcheck.core.kinds import GPU_STACKS
+from envcheck.core.loader.binaries import Binary
+from envcheck.core.loader.inventory import Inventory
+from envcheck.core.python.stack import PythonStack
+from envcheck.core.reach.conda import CondaPackage
+from envcheck.core.reach.plugin_paths import find_absent_plugin_paths
+from envcheck.core.reach.programs import GpuPrograms
+
+
+class WholeJob(NamedTuple):
+    entries: list[EntryPoint]
+    reach: Reach
+
+
+def add_native_code(
+    context: TargetContext, inventory: Inventory, packages: Packages, stack: PythonStack
+) -> WholeJob:
+    """Return Python's entry points and reach, completed by the programs and their plugins."""
+    prefix = stack.environment.python.prefix if stack.environment else None
+    programs = GpuPrograms(context, inventory, packages, python_prefix=prefix)
+    native = _NativeCode(context, programs, stack)
+
+    native.add_commands()
+    native.add_conda_packages()
+
+    # A node's PATH has a whole site's software.
+    if not stack.reach.is_followed and context.launch.kind != "node":
+        native.add_programs_on_path()
+
+    top_packages = stack.reach.top_packages
+    if not any(set(GPU_STACKS).intersection(entry.uses) for entry in native.entries):
+        top_packages += tuple(_list_top_packages(programs))
+
+    reach = replace(
+        stack.reach,
+        top_packages=top_packages,
+        plugin_paths=tuple(find_absent_plugin_paths(context, native.entries)),
+    )
+    return WholeJob(native.entries, reach)
+
+
+class _NativeCode:
+    def __init__(self, context: TargetContext, programs: GpuPrograms, stack: PythonStack) -> None:
+        self._context = context
+        self._programs = programs
+        self._stack = stack
+        self.entries = list(stack.entries)
+
+    def add_commands(self) -> None:
+        for entry in simulate_commands(self._context, self._stack.simulation):
+            self._add_command(entry)
+
+    def add_conda_packages(self) -> None:
+        is_followed = self._stack.reach.is_followed
+
+        with self._context.gap_on_error("libraries"):
+            chosen = self._programs.list_conda_jobs(self.entries, is_followed)
+            for package, files in chosen.items():
+                if not is_followed:
+                    self._add_programs(self._programs.select_programs(files))
+                self._add_plugins(package, self._programs.select_plugins(files))
+
+    def add_programs_on_path(self) -> None:
+        # Beside a framework, the programs of the system's own packages are no job.
+        has_framework = any(entry.package in GPU_FRAMEWORKS for entry in self.entries)
+        self._add_programs(self._programs.list_on_path(with_system=not has_framework))
+
+    def _add_programs(self, paths: list[str]) -> None:
+        realpath = self._context.tree.realpath
+        commands = [entry for entry in self.entries if entry.kind == "command"]
+        known = {realpath(entry.path) for entry in commands if entry.path}
+
+        for path in paths:
+            if realpath(path) in known:
+                continue
+
+            name = posixpath.basename(path)
+            is_on_path = realpath(self._context.which(name) or "/") == realpath(path)
+            entry = EntryPoint(name if is_on_path else path, "command", "discovered", need="direct")
+            self._add_command(simulate_command(self._context, self._stack.simulation, entry))
+
+    def _add_command(self, entry: EntryPoint) -> None:
+        program = self._context.binaries.get(entry.path or "/")
+        if program is not None and entry.name not in LAUNCHERS:
+            entry = replace(entry, uses=tuple(sorted(self._programs.find_uses(program))))
+        self.entries.append(entry)
+
+    def _add_plugins(self, package: CondaPackage, plugins: list[Binary]) -> None:
+        """Add the libraries that nothing has loaded. Native code opens those by itself."""
+        loaded = {library.copy.path for entry in self.entries for library in entry.libraries}
+
+        for plugin in plugins:
+            if plugin.path in loaded:
+                continue
+
+            simulation = self._stack.simulation.fork()
+            simulation.open_package_file(plugin.path)
+            simulation.problems[:] = [
+                problem for problem in simulation.problems if not _is_left_to_its_host(problem)
+            ]
+            loaded.update(library.copy.path for library in simulation.libraries)
+
+            entry = EntryPoint(
+                name=posixpath.relpath(plugin.path, package.prefix),
+                kind="extension",
+                origin="discovered",
+                path=plugin.path,
+                package=package.package.name,
+                need="direct" if package.is_top else "optional",
+                uses=tuple(sorted(self._programs.find_uses(plugin))),
+                is_named=True,
+            )
+            self.entries.append(simulation.finish_entry(entry))
+
+
+def _is_left_to_its_host(problem: Problem) -> bool:
+    """Return whether symbols of no known library are lacking. What opens a plugin may have them."""
+    return problem.kind == "symbol" and not problem.name
+
+
+def _list_top_packages(programs: GpuPrograms) -> Iterator[str]:
+    for package in programs.conda:
+        if package.is_top and not VENDOR_PACKAGE.fullmatch(package.package.name):
+            yield package.label

@@ -1,0 +1,54 @@
+"""What the job does not reach, and what it cannot find although it is there."""
+
+from collections.abc import Iterator
+
+from envcheck.core.findings import Finding, Outcome, file_line
+from envcheck.model.case import Case
+from envcheck.model.wording import base_name, format_list
+from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
+
+
+@rule("not-reached", tags=[Tag.BACKGROUND])
+def not_reached(case: Case) -> Iterator[Finding]:
+    """Packages with GPU or MPI code were not checked, because the job does not reach them.
+
+    Cause: The job's command was followed. Neither its imports nor their requirements lead to these
+    packages, and no code on the way names them.
+
+    Fix: If another job in this image uses one, add it to `imports` in a matrix.
+    """
+    left_out = case.facts.reach.left_out
+    if not left_out:
+        return
+
+    yield finding(
+        subject="packages",
+        outcome=Outcome.SKIP,
+        message=f"The job does not reach {format_list(left_out, most=8)}, so that was not checked.",
+        fix="To check a package all the same, add it to `imports` in a matrix.",
+    )
+
+
+@rule("plugin-path")
+def plugin_path(case: Case) -> Iterator[Finding]:
+    """A variable sends a library of the job to a directory of plugins that does not exist.
+
+    Cause: The variable was written for another layout, such as a base image's own install. The
+    library then finds no plugins, its GPU backends among them, and often goes on without a word.
+    This is a warning, since the directory may be mounted when the job runs.
+
+    Fix: Remove the variable, or set it to the directory that has the plugins.
+    """
+    for absent in case.facts.reach.plugin_paths:
+        yield finding(
+            subject=absent.variable,
+            outcome=Outcome.WARN,
+            message=(
+                f"{absent.variable} is {absent.value}, which does not exist, "
+                f"so {base_name(absent.reader)} will find no plugins there."
+            ),
+            evidence=[file_line("read by", absent.reader)],
+            fix=f"Remove {absent.variable}, or set it to the directory that has the plugins.",
+            variables=[absent.variable],
+        )
