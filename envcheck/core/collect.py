@@ -17,13 +17,13 @@ from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Facts, GapTopic, Settings, System
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.activation import activate
-from envcheck.core.job.commands import simulate_commands
 from envcheck.core.loader import search_path
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.python import stack as python
 from envcheck.core.python.other_pythons import examine_other_pythons
+from envcheck.core.reach.native import add_native_code
 from envcheck.core.subjects.apptainer.collector import collect_apptainer
 from envcheck.core.subjects.checks import collect_checks
 from envcheck.core.subjects.collectives.collector import collect_collectives
@@ -90,7 +90,7 @@ def _examine_target(context: TargetContext) -> Facts:
         beside_imports=head_start.during_imports,
     )
 
-    entries = [*stack.entries, *simulate_commands(context, stack.simulation)]
+    entries, reach = add_native_code(context, inventory, packages, stack)
     collector = CollectorContext(
         context=context,
         inventory=inventory,
@@ -122,6 +122,7 @@ def _examine_target(context: TargetContext) -> Facts:
         python=stack.python,
         other_python=other_python,
         entry_points=tuple(entries),
+        reach=reach,
         components=components,
         gaps=tuple(context.gaps),
         figures=tuple(collector.measurements),

@@ -26,6 +26,11 @@ def find_need(case: Case, entry: EntryPoint) -> Need:
     return entry.need
 
 
+def is_needed(case: Case, entry: EntryPoint) -> bool:
+    """Return whether the job cannot do without an entry point."""
+    return case.relies_on(entry) or find_need(case, entry) in ("direct", "required")
+
+
 def is_passed_over(case: Case, entry: EntryPoint) -> bool:
     """Return whether an entry point is of a framework that the job does without."""
     if find_need(case, entry) != "none":

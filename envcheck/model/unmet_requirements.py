@@ -17,6 +17,7 @@ from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_PACKAGE, framework_of
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case, once_per_case
+from envcheck.model.reach import is_passed_over
 
 # pip refuses to install metadata that raises one of these, and nothing reads it at run time.
 _METADATA_ERRORS = (
@@ -172,8 +173,9 @@ def _select_naming(requirements: tuple[str, ...], extra: str) -> tuple[str, ...]
 
 
 def _find_used_distributions(case: Case, python: Python) -> list[Distribution]:
-    """Return those of the entry points, of the matrix, and in the traceback of a failed import."""
-    packages = {entry.package for entry in case.entry_points}
+    """Return those of the job, of the matrix, and in the traceback of a failed import."""
+    packages = {entry.package for entry in case.entry_points if not is_passed_over(case, entry)}
+    roots = set(case.facts.reach.roots)
 
     frames: tuple[str, ...] = ()
     for entry in case.entry_points:
@@ -185,7 +187,7 @@ def _find_used_distributions(case: Case, python: Python) -> list[Distribution]:
         if not distribution.active:
             continue
 
-        is_imported = not packages.isdisjoint(distribution.modules)
+        is_imported = distribution.name in roots or not packages.isdisjoint(distribution.modules)
         is_declared = bool(case.matrix.packages.get(distribution.name))
         if is_imported or is_declared or _passes_through(frames, distribution):
             used.append(distribution)

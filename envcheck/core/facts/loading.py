@@ -65,6 +65,18 @@ EntryKind = Literal["interpreter", "import", "extension", "command", "installed"
 # A "declared" entry point is looked at only because the plan names it.
 Origin = Literal["core", "discovered", "declared"]
 
+# How much the job needs an entry point
+Need = Literal[
+    "direct",  # the job imports its package; with no job, nothing else accounts for that package
+    "required",  # a chain of requirements leads to it
+    "optional",  # an extra, an import under a condition or a name in some code leads to it
+    "none",
+]
+
+# What native code has to do with the GPU or MPI. "framework" is a framework's libraries, and
+# "kernels" is device code.
+Use = Literal["cuda", "rocm", "mpi", "framework", "kernels"]
+
 
 # How the detail starts, for an extension that is invalid because it is for another Python
 OTHER_PYTHON_PREFIX = "it is built for Python"
@@ -141,6 +153,7 @@ class Problem:
     # below tell.
     detail: str = ""
     obstacle: Obstacle | None = None  # for the kind "obstacle". `name` is then the file at fault
+    by_name: bool = False  # `consumer` does not link the library, and only has its name
 
     @property
     def path(self) -> str:
@@ -227,7 +240,7 @@ class EntryPoint:
     probe: Probe | None = None
     unknown: str = ""  # why it could not be simulated
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
-    # Builds of this extension for other stacks, of which its package picks one
+    # The first few builds of this extension for other stacks, of which its package picks one
     variants: tuple[str, ...] = ()
     # Of its files: python (a module, not a plugin), cuda or rocm (device code, or a library of that
     # stack), nccl, mpi, and the package of a framework that it is built against
@@ -238,6 +251,9 @@ class EntryPoint:
     # Of `host_provided`, those without which it does not start, each with the file that needs it.
     # None if not recorded
     host_provided_at_start: dict[str, str] | None = None
+    need: Need = "optional"
+    uses: tuple[Use, ...] = ()  # of its native code, with the libraries that this bundles
+    is_named: bool = False  # of an extension: code that its package's import runs has its name
 
     @property
     def label(self) -> str:

@@ -22,6 +22,7 @@ from envcheck.core.facts.node import Node
 from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.python import OtherPython, Python
 from envcheck.core.facts.rdma import Rdma
+from envcheck.core.facts.reach import Reach
 from envcheck.core.facts.rocm import Rocm
 from envcheck.core.facts.tools import Tools
 from envcheck.core.kinds import TargetKind, Tier
@@ -181,6 +182,7 @@ class Facts:
     other_python: OtherPython | None = None
     fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
     job: Job = Job()
+    reach: Reach = Reach()
 
     @property
     def unapplied(self) -> Activation | None:

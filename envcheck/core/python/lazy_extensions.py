@@ -21,6 +21,9 @@ from envcheck.core.python.import_selection import ImportSelection
 from envcheck.core.python.named_libraries import NamedLibraries
 from envcheck.core.python.variants import Variants, is_named_in
 
+MAX_LISTED_VARIANTS = 8
+MAX_SUPPLIERS = 200  # files of a package that are asked for a symbol
+
 # It returns a new process to load an extension in, and the imports that this process has done.
 HostFactory = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
 
@@ -43,6 +46,7 @@ class LazyExtensions:
 
         self._variants = Variants(environment, selection.read_import_time_code)
         self._named_libraries = NamedLibraries(environment, extensions, imports)
+        self._definers: dict[tuple[str, str], list[str]] = {}
 
         self._imported_paths: set[str] = set()
         for simulation in imports:
@@ -68,7 +72,8 @@ class LazyExtensions:
                 loaded_paths.update(library.copy.path for library in entry.libraries)
 
             for entry in _select_reported(entries, is_one_loaded=len(unloaded) < len(variants)):
-                others = [variant.name for variant in variants if variant.name != entry.name]
+                first_few = variants[: MAX_LISTED_VARIANTS + 1]
+                others = [variant.name for variant in first_few if variant.name != entry.name]
                 yield replace(entry, variants=tuple(others))
 
     def _list_files(self, package: str) -> list[ExtensionFile]:
@@ -170,15 +175,29 @@ class LazyExtensions:
         if not symbols:
             return None
 
-        for candidate in self._extensions.by_package[package]:
-            if candidate.path in tried:
-                continue
-
-            binary = self._binaries.get(candidate.path)
-            if binary is not None and any(map(binary.defines, symbols)):
-                return candidate.path
-
+        for symbol in symbols:
+            for path in self._list_definers(package, symbol):
+                if path not in tried:
+                    return path
         return None
+
+    def _list_definers(self, package: str, symbol: str) -> list[str]:
+        """Return the files of a package that define a symbol, among the first of its files."""
+        if (package, symbol) not in self._definers:
+            files = sorted(self._extensions.by_package[package], key=_is_named_like_a_module)
+            paths = [extension.path for extension in files[:MAX_SUPPLIERS]]
+            self._definers[package, symbol] = [
+                path for path in paths if self._defines(path, symbol)
+            ]
+        return self._definers[package, symbol]
+
+    def _defines(self, path: str, symbol: str) -> bool:
+        binary = self._binaries.get(path)
+        return binary is not None and binary.defines(symbol)
+
+
+def _is_named_like_a_module(extension: ExtensionFile) -> bool:
+    return not posixpath.basename(extension.path).startswith("lib")
 
 
 def _list_decided_prefixes(imported_paths: set[str]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.python import Python
+from envcheck.core.facts.reach import Reach
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.metadata import Claims
@@ -61,6 +62,7 @@ class PythonStack:
     # Versions that libraries gave, by path
     library_versions: dict[str, str] = field(default_factory=dict)
     environment: PythonEnvironment | None = None
+    reach: Reach = Reach()
 
 
 def locate(context: TargetContext) -> LocatedPython | None:
@@ -174,6 +176,7 @@ def examine(
         claims=environment.distributions.claims,
         library_versions=library_versions,
         environment=environment,
+        reach=entry_points.describe_reach(),
     )
 
 

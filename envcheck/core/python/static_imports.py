@@ -154,7 +154,9 @@ def follow_into_other_packages(
         follower.follow(module)
 
         reached = follower.describe()
-        new_names = [other for other in (*reached.packages, *reached.submodules) if other not in seen]
+        new_names = [
+            other for other in (*reached.packages, *reached.submodules) if other not in seen
+        ]
         seen.update(new_names)
         waiting += new_names
 

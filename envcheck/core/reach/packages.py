@@ -75,7 +75,9 @@ class PackageReach:
         """Return whether a distribution may be there only because another requires it."""
         return self._graph.is_required(name)
 
-    def list_sources(self, without: Iterable[str] = (), with_unreached: bool = False) -> Iterator[str]:
+    def list_sources(
+        self, without: Iterable[str] = (), with_unreached: bool = False
+    ) -> Iterator[str]:
         """Yield the sources that the job may run, but for those of some top-level packages.
 
         The large frameworks name nearly every package in some corner, and are always left out.

@@ -85,7 +85,9 @@ class GpuPrograms:
 
     def select_programs(self, files: list[str]) -> list[str]:
         """Return those of a conda package's files that are programs with GPU or MPI code."""
-        in_bin = [path for path in files if posixpath.basename(posixpath.dirname(path))[:3] == "bin"]
+        in_bin = [
+            path for path in files if posixpath.basename(posixpath.dirname(path))[:3] == "bin"
+        ]
         return self._select_distinct(path for path in in_bin if self._uses_stack(path))
 
     def select_plugins(self, files: list[str]) -> list[Binary]:
@@ -110,7 +112,9 @@ class GpuPrograms:
 
         programs = []
         for directory in self._directories:
-            if posixpath.dirname(directory) in conda_prefixes or _VENDOR_DIRECTORY.search(directory):
+            if posixpath.dirname(directory) in conda_prefixes or _VENDOR_DIRECTORY.search(
+                directory
+            ):
                 continue
             if directory in _SYSTEM_PROGRAMS and not with_system:
                 continue

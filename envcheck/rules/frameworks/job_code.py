@@ -41,7 +41,9 @@ def judge_whole_job(case: Case, accelerator: str) -> Iterator[Finding]:
     if top_packages:
         evidence.append(line("native", format_list(cpu_builds or top_packages, most=12)))
 
-    unreached = [entry.name for entry in case.entry_points if _has_code_for(case, entry, accelerator)]
+    unreached = [
+        entry.name for entry in case.entry_points if _has_code_for(case, entry, accelerator)
+    ]
     unreached += case.facts.reach.left_out
     if unreached:
         evidence.append(line("not reached", format_list(unreached, most=5)))

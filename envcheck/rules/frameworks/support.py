@@ -142,7 +142,9 @@ def _report_wrong_build(case: Case, build: Build, expected: _Expectation) -> Ite
         message = f"{name} is built for {built_for}, and {expected.reason} {title}."
         outcome = _judge_wrong_build(case, name, expected)
         if outcome is Outcome.SKIP:
-            message = f"{name} is built for {built_for}, and only helps a package with {title} code."
+            message = (
+                f"{name} is built for {built_for}, and only helps a package with {title} code."
+            )
     elif case.matrix.accelerator and not BY_MODULE[name].gpu_only:
         message = f"Cannot determine from its files what {name} was built for."
         outcome = Outcome.UNKNOWN

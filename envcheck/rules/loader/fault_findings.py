@@ -23,7 +23,8 @@ def group_faults(case: Case, rule: FaultRule) -> list[list[Fault]]:
     """Return the faults of a rule in groups by subject, with the worst of each group first."""
     groups: dict[str, list[Fault]] = {}
     for fault in find_faults(case):
-        if fault.outcome is Outcome.SKIP and fault.entry.kind == "extension":
+        is_skipped = fault.outcome is Outcome.SKIP and not fault.problem.lazy
+        if is_skipped and fault.entry.kind == "extension":
             continue  # python-extension lists these
         if fault.rule == rule:
             groups.setdefault(fault.subject, []).append(fault)

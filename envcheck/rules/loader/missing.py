@@ -70,7 +70,8 @@ def _describe_missing(case: Case, group: list[Fault]) -> Description:
 
     if first.outcome is Outcome.SKIP:
         names, verb = _name_libraries(problems)
-        message = f"{first.entry.name} was not checked for the GPU: {names} {verb} not installed."
+        owner = first.entry.package if first.entry.kind == "extension" else first.entry.name
+        message = f"{owner} was not checked for the GPU: {names} {verb} not installed."
         return message, [], 'To require it, set accelerator = "cuda" in a matrix.'
 
     if first.problem.absence is not None:
@@ -104,9 +105,10 @@ def _describe_missing_file(fault: Fault) -> Description:
 
     if problem.absence == "installed":
         message = f"{fault.effect}: {problem.name} was installed, but no longer exists."
-    else:
-        message = f"{fault.effect}: {problem.name} was never built."
+        fix = f"Reinstall {fault.entry.package}, and keep its libraries when you slim or copy it."
+        return message, [], fix
 
+    message = f"{fault.effect}: {problem.name} was never built."
     fix = f"Install the build dependencies first, then reinstall {fault.entry.package}."
     return message, [], fix
 
@@ -115,7 +117,8 @@ def _explain_failed_search(case: Case, fault: Fault, problems: list[Problem]) ->
     """Return the message and the fix for libraries that are missing for one reason."""
     first = fault.problem
     names, verb = _name_libraries(problems)
-    needs = f"{fault.effect}: {base_name(first.consumer)} needs {names}"
+    action = "opens" if first.by_name else "needs"
+    needs = f"{fault.effect}: {base_name(first.consumer)} {action} {names}"
 
     if "denied" in first.passed.values():
         user = case.facts.system.user or "the job's user"

@@ -26,11 +26,14 @@ def python_extension(case: Case) -> Iterator[Finding]:
     for entry in case.entries_of_kind("extension"):
         extensions_by_package.setdefault(entry.package, []).append(entry)
 
-    all_skipped = list(filter(_is_for_absent_feature, find_faults(case)))
+    skipped_by_package: dict[str, list[Fault]] = {}
+    for fault in filter(_is_for_absent_feature, find_faults(case)):
+        if fault.entry.kind == "extension":
+            skipped_by_package.setdefault(fault.entry.package, []).append(fault)
 
     for package, extensions in extensions_by_package.items():
         doubts = [entry.unknown for entry in extensions if entry.unknown]
-        skipped = [fault for fault in all_skipped if fault.entry in extensions]
+        skipped = skipped_by_package.get(package)
 
         if doubts:
             message = f"The extensions of {package} could not be checked: {doubts[0]}."
@@ -44,7 +47,7 @@ def python_extension(case: Case) -> Iterator[Finding]:
 
 
 def _is_for_absent_feature(fault: Fault) -> bool:
-    return fault.outcome is Outcome.SKIP and is_absent(fault.problem)
+    return fault.outcome is Outcome.SKIP and is_absent(fault.problem) and not fault.problem.lazy
 
 
 def _report_skipped(package: str, skipped: list[Fault]) -> Finding:

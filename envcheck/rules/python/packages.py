@@ -9,6 +9,7 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.ecosystem import NUMPY_ABI_ERROR
 from envcheck.model.case import Case
+from envcheck.model.reach import is_needed
 from envcheck.model.unmet_requirements import UnmetRequirement, unmet_requirements
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
@@ -24,7 +25,7 @@ _NUMPY_ERROR = re.compile(r"error: .*\bnumpy\b(?!')", re.IGNORECASE)
 def python_requirement(case: Case) -> Iterator[Finding]:
     """A Python distribution's requirement is not met.
 
-    Cause: A later install replaced or removed what an earlier one needs. Only what the entry points
+    Cause: A later install replaced or removed what an earlier one needs. Only what the job reaches
     and the matrix's packages depend on is checked. Working images often have such conflicts, so
     this fails only when an import fails because of one. At tier `static` that can be determined for
     a missing package that is imported unconditionally, for JAX's jaxlib, and for a protobuf that is
@@ -71,7 +72,7 @@ def _report_unmet(case: Case, owner: str, group: list[UnmetRequirement]) -> Find
     wanted = " ".join(f"'{unmet.wanted}'" for unmet in group)
     return finding(
         subject=owner,
-        outcome=Outcome.FAIL if any(map(case.relies_on, stopped)) else Outcome.WARN,
+        outcome=Outcome.FAIL if any(is_needed(case, item) for item in stopped) else Outcome.WARN,
         message=message,
         evidence=evidence,
         fix=(
