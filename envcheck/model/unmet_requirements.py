@@ -27,6 +27,7 @@ _METADATA_ERRORS = (
     UndefinedEnvironmentName,
 )
 _NO_EXTRA = ""
+_TAG = re.compile(r"-(cu|cuda|rocm)\d*x?$")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class UnmetRequirement:
 
     def explains_problem(self, entry: EntryPoint, problem: Problem) -> bool:
         """Return whether a load of the owner stops at the library or framework that is required."""
+        # A wheel of one library is named for it, as in "librmm-cu12".
+        if problem.name and stem(problem.name).replace("_", "-") == _TAG.sub("", self.name):
+            return True
         if entry.package not in self.owner.modules:
             return False
 

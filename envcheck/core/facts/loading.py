@@ -253,6 +253,7 @@ class EntryPoint:
     host_provided_at_start: dict[str, str] | None = None
     need: Need = "optional"
     uses: tuple[Use, ...] = ()  # of its native code, with the libraries that this bundles
+    chosen_by: str = ""  # the variable that selects it among its variants
     is_named: bool = False  # of an extension: code that its package's import runs has its name
 
     @property

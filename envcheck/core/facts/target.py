@@ -181,8 +181,8 @@ class Facts:
     # A second interpreter, whose frameworks were judged too
     other_python: OtherPython | None = None
     fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
-    job: Job = Job()
-    reach: Reach = Reach()
+    job: Job = field(default_factory=Job)
+    reach: Reach = field(default_factory=Reach)
 
     @property
     def unapplied(self) -> Activation | None:

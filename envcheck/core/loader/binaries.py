@@ -140,18 +140,22 @@ class Binary:
         compiled = re.compile(pattern)
 
         with self._tree.open(self.path) as blob:
-            if not self.sections:  # without section headers, constants may be anywhere
-                start, size = Section(offset=0, size=blob.size)
-            elif ".rodata" in self.sections:
-                start, size = self.sections[".rodata"]
-            else:
-                return
+            for start, size in self._list_constant_sections(blob.size):
+                for offset in range(0, min(size, MAX_SEARCHED_BYTES), CHUNK_BYTES):
+                    length = min(CHUNK_BYTES + OVERLAP_BYTES, size - offset)
+                    for match in compiled.finditer(blob.read(start + offset, length)):
+                        if match.start() < CHUNK_BYTES:  # a later one belongs to the next chunk
+                            yield match
 
-            for offset in range(0, min(size, MAX_SEARCHED_BYTES), CHUNK_BYTES):
-                chunk = blob.read(start + offset, min(CHUNK_BYTES + OVERLAP_BYTES, size - offset))
-                for match in compiled.finditer(chunk):
-                    if match.start() < CHUNK_BYTES:  # a later one belongs to the next chunk
-                        yield match
+    def _list_constant_sections(self, file_size: int) -> list[Section]:
+        if not self.sections:  # without section headers, constants may be anywhere
+            return [Section(offset=0, size=file_size)]
+
+        # Some linkers keep the strings apart, in sections such as .rodata.str1.1.
+        names = [
+            name for name in self.sections if name == ".rodata" or name.startswith(".rodata.str1")
+        ]
+        return [self.sections[name] for name in names]
 
 
 class Binaries:

@@ -276,7 +276,8 @@ def _belongs_to(reference: Reference, provider: MappedFile, is_direct: bool) -> 
     """Return whether a symbol's version or name shows that it should come from this library.
 
     A versioned symbol names its library, and C libraries put their own name first: nccl, cudnn,
-    MPI_. That prefix counts only if the consumer links the library directly.
+    MPI_. C++ libraries use it as their namespace. That counts only if the consumer links the
+    library directly.
     """
     library = provider.library.name
     if reference.library:
@@ -290,4 +291,9 @@ def _belongs_to(reference: Reference, provider: MappedFile, is_direct: bool) -> 
 
     # The next word must start after the prefix. cublasLt's symbols are not those of libcublas.
     pattern = rf"_*(?i:{re.escape(prefix)})[A-Z_](?<!cublasL)"
-    return re.match(pattern, reference.name) is not None
+    if re.match(pattern, reference.name):
+        return True
+
+    # A framework's namespace is spread over several libraries.
+    namespace = rf"_Z(T[ISV])?NK?{len(prefix)}(?i:{re.escape(prefix)})"
+    return bool(re.match(namespace, reference.name)) and not framework_of(reference.name)

@@ -84,7 +84,7 @@ class StackCode:
         return closure
 
     def _list_bundled(self, binary: Binary) -> list[Binary]:
-        """Return the bundled libraries that a file needs. Those of the stack are not looked into."""
+        """Return the bundled libraries that a file needs. The stack's own are left out."""
         if binary not in self._bundled:
             names = [name for name in binary.elf.needed if not STACK_LIBRARIES.match(name)]
             paths = filter(None, map(self._find_bundled, names))

@@ -46,6 +46,9 @@ class PythonEntryPoints:
         """Return each module to import for real, with those that a job would import before it."""
         plan: dict[str, tuple[str, ...]] = {}
         for name in self._selection.origins:
+            if self._selection.is_of_application(name):
+                continue
+
             module = self._importer.find(name)
             if module and module.is_extension:
                 plan[name] = self._selection.list_prerequisites(name)
@@ -76,7 +79,7 @@ class PythonEntryPoints:
 
         yield from self._simulate_lazy_extensions()
 
-        stopped_at = set()
+        stopped_at: set[str] = set()
         for simulation in self.simulations.values():
             stopped_at.update(posixpath.basename(problem.name) for problem in simulation.problems)
         yield from report_lost_files(self._environment, self._selection.reach, stopped_at)
@@ -117,7 +120,10 @@ class PythonEntryPoints:
         owner = self._selection.framework_by_package.get(module, module)
         linked = self._extensions.list_linked_frameworks(extension.path)
 
-        after = tuple(name for name in self.simulations if name == owner or name in linked)
+        frameworks = [name for name in self._selection.frameworks if name in (owner, *linked)]
+        after = tuple(
+            name for name in dict.fromkeys([*frameworks, owner]) if name in self.simulations
+        )
         return self.fork_after(after), after
 
     def _simulate_import(self, entry: EntryPoint, result: ImportResult | None) -> EntryPoint:
@@ -196,7 +202,7 @@ class PythonEntryPoints:
         selection = self._selection
 
         def may_enter(package: str) -> bool:
-            if package in selection.framework_by_package or package in selection.stack_files:
+            if package in selection.framework_by_package or package in selection.gpu_modules:
                 return False
             return not selection.is_stated(package) and selection.find_need(package) != "none"
 
@@ -212,7 +218,7 @@ class PythonEntryPoints:
             simulation.record_problems(*attempt.problems)
 
     def _open_named_libraries(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
-        frameworks = [name for name in self.simulations if name in BY_MODULE]
+        frameworks = [name for name in self._selection.frameworks if name in self.simulations]
         imports = [self.simulations[name] for name in frameworks]
         code = self._selection.read_import_time_code(entry.name)
 

@@ -10,6 +10,7 @@ import re
 from typing import Iterator, NamedTuple
 
 from envcheck.core.facts.loading import Use
+from envcheck.core.facts.python import Distribution
 from envcheck.core.filesystem import FILE, Unreadable, is_within
 from envcheck.core.formats.elf import ElfError, TruncatedElf
 from envcheck.core.formats.sonames import is_private
@@ -97,6 +98,25 @@ class Extensions:
             self._uses[extension.path] = frozenset(uses)
 
         return self._uses[extension.path]
+
+    def find_bundled_uses(self) -> dict[Distribution, Uses]:
+        """Return what each distribution's libraries outside its packages link of the stack.
+
+        Plugins lie there, which only native code opens.
+        """
+        uses: dict[Distribution, Uses] = {}
+        for path, claims in self._environment.distributions.claims.items():
+            distribution, recorded = claims[0]
+            is_outside = not recorded.path.partition("/")[0].isidentifier() and "/" in recorded.path
+            if not is_outside or not self._framework_packages.isdisjoint(distribution.modules):
+                continue
+
+            binary = self._binaries.get(path)
+            linked = self.stack_code.find_linked(binary) if binary else None
+            if linked and distribution.active:
+                uses[distribution] = uses.get(distribution, frozenset()) | linked
+
+        return uses
 
     def counts_named_libraries(self, binary: Binary, package: str) -> bool:
         """Return whether the libraries that a file names tell what a package needs.

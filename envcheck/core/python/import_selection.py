@@ -36,7 +36,8 @@ class ImportSelection:
         # The packages that the user names, and the modules that the user or the job names
         asked = [STANDS_FOR.get(name, name) for name in environment.context.plan.imports]
         self.asked_packages = {name.partition(".")[0] for name in asked}
-        self.declared = tuple(dict.fromkeys([*environment.context.job.imports, *asked]))
+        job = environment.context.job
+        self.declared = tuple(dict.fromkeys([*job.imports, *job.native_imports, *asked]))
         self._declared_packages = {name.partition(".")[0] for name in self.declared}
         self._add_declared_packages()
 
@@ -51,12 +52,15 @@ class ImportSelection:
             for package in environment.find_siblings(BY_MODULE[module].package):
                 self.framework_by_package.setdefault(package, module)
 
-        # The files with GPU or MPI code, by the module through which a job reaches them
-        self.stack_files = self._find_stack_files()
-        self._unchosen = set(list_unchosen_packages(environment, list(self.stack_files)))
+        # The modules through which a job reaches GPU or MPI code, with what that code uses
+        self.gpu_modules = self._find_gpu_modules()
+        self._unchosen = set(list_unchosen_packages(environment, list(self.gpu_modules)))
 
-        gpu_modules = [*self.frameworks, *self.stack_files]
-        self.reach = PackageReach(environment, self.declared, gpu_modules)
+        self.reach = PackageReach(
+            environment,
+            stated=[*self.declared, *job.application],
+            gpu_modules=[*self.frameworks, *self.gpu_modules],
+        )
 
         # Each module to check, with the reason
         self.origins = self._choose_modules()
@@ -75,11 +79,16 @@ class ImportSelection:
         """Return whether the user or the job names a module of the same top-level package."""
         return name.partition(".")[0] in self._declared_packages
 
-    def read_import_time_code(self, name: str) -> str:
-        """Return the code that importing a module may run. What a framework does is known."""
-        if name.partition(".")[0] in self.framework_by_package:
-            return ""
+    def is_of_application(self, name: str) -> bool:
+        """Return whether a module is the job's own code, which is imported only if declared."""
+        job = self._environment.context.job
+        package = name.partition(".")[0]
+        if package in self.asked_packages or package in self.framework_by_package:
+            return False
+        return name in job.native_imports or package in job.application
 
+    def read_import_time_code(self, name: str) -> str:
+        """Return the code that importing a module may run."""
         if name not in self._code:
             modules = self._list_importing_modules(name)
             sources = [read_import_time_code(self._importer, module) for module in modules]
@@ -99,14 +108,12 @@ class ImportSelection:
 
     def find_uses(self, name: str) -> Uses:
         """Return what the native files of a module's package use of the stack."""
-        files = []
-        for module in list_with_parents(name):
-            files += self.stack_files.get(module, [])
-        return frozenset().union(*map(self._extensions.find_uses, files))
+        uses = [self.gpu_modules.get(module, ()) for module in list_with_parents(name)]
+        return frozenset().union(*uses)
 
     def list_left_out(self) -> list[str]:
-        """Return the packages with GPU or MPI code that are not checked, as nothing reaches them."""
-        left_out = [name for name in self.stack_files if self.reach.find_need(name) == "none"]
+        """Return the packages with GPU or MPI code that nothing reaches."""
+        left_out = [name for name in self.gpu_modules if self.reach.find_need(name) == "none"]
         return [name for name in left_out if name not in self.framework_by_package]
 
     def list_prerequisites(self, name: str) -> tuple[str, ...]:
@@ -169,14 +176,28 @@ class ImportSelection:
             self._namespaces[name] = is_empty and has_no_distribution
         return self._namespaces[name]
 
-    def _find_stack_files(self) -> dict[str, list[ExtensionFile]]:
-        stack_files: dict[str, list[ExtensionFile]] = {}
+    def _find_gpu_modules(self) -> dict[str, Uses]:
+        modules: dict[str, Uses] = {}
+
+        def add(name: str, uses: Uses) -> None:
+            for module in self._list_importing_modules(name):
+                modules[module] = modules.get(module, frozenset()) | uses
+
         for package in self._extensions.by_package:
             for extension in self._extensions.list_stack_files(package):
-                for module in self._list_importing_modules(self.find_module(extension)):
-                    stack_files.setdefault(module, []).append(extension)
+                add(self.find_module(extension), self._extensions.find_uses(extension))
 
-        return stack_files
+        for distribution, uses in self._extensions.find_bundled_uses().items():
+            for package in self._list_main_packages(distribution):
+                add(package, uses)
+
+        return modules
+
+    def _list_main_packages(self, distribution: Distribution) -> list[str]:
+        """Return the package that a distribution is named for, or else all that have extensions."""
+        packages = [name for name in distribution.modules if name in self._extensions.by_package]
+        named = [name for name in packages if normalise_name(name) == distribution.name]
+        return [name for name in named or packages if not self._is_namespace(name)]
 
     def _list_importing_modules(self, name: str) -> list[str]:
         """Return the modules through which a job reaches the extensions of a package."""
@@ -196,7 +217,7 @@ class ImportSelection:
             is_passed_over = self.reach.has_gpu_code and self.find_need(name) == "none"
             origins[name] = "discovered" if BY_MODULE[name].incidental or is_passed_over else "core"
 
-        for name in self.stack_files:
+        for name in self.gpu_modules:
             if name in self.framework_by_package or name in _NOT_IMPORTED:
                 continue
             if self._importer.find_package_directory(name) and self.find_need(name) != "none":

@@ -66,7 +66,8 @@ class LazyExtensions:
                 if real_path not in self._imported_paths and real_path not in loaded_paths:
                     unloaded.append(extension)
 
-            candidates = filter(self._may_be_chosen, self._variants.select(unloaded))
+            choice = self._variants.select(unloaded)
+            candidates = filter(self._may_be_chosen, choice.files)
             entries = [self._simulate_file(extension) for extension in candidates]
             for entry in entries:
                 loaded_paths.update(library.copy.path for library in entry.libraries)
@@ -74,10 +75,10 @@ class LazyExtensions:
             for entry in _select_reported(entries, is_one_loaded=len(unloaded) < len(variants)):
                 first_few = variants[: MAX_LISTED_VARIANTS + 1]
                 others = [variant.name for variant in first_few if variant.name != entry.name]
-                yield replace(entry, variants=tuple(others))
+                yield replace(entry, variants=tuple(others), chosen_by=choice.variable)
 
     def _list_files(self, package: str) -> list[ExtensionFile]:
-        """Return the files of a package that the job may load, in the order in which to open them."""
+        """Return the files of a package that the job may load, in the order to open them in."""
         stack_files = set(self._extensions.list_stack_files(package))
         files = [
             extension
@@ -110,7 +111,7 @@ class LazyExtensions:
         if need == "none" or is_of_stack:
             return need != "none"
 
-        is_entry_point = module in self._selection.stack_files or self._selection.is_stated(module)
+        is_entry_point = module in self._selection.gpu_modules or self._selection.is_stated(module)
         return is_entry_point and need != "optional" and self._is_named(extension)
 
     def _may_be_chosen(self, extension: ExtensionFile) -> bool:
@@ -126,6 +127,8 @@ class LazyExtensions:
         return is_named_in(self._read_code(extension), extension)
 
     def _read_code(self, extension: ExtensionFile) -> str:
+        if extension.package in self._selection.framework_by_package:
+            return ""  # what a framework loads is known
         return self._selection.read_import_time_code(self._selection.find_module(extension))
 
     def _simulate_file(self, extension: ExtensionFile) -> EntryPoint:
@@ -224,8 +227,8 @@ def _select_reported(entries: list[EntryPoint], is_one_loaded: bool) -> list[Ent
     if fitting or is_one_loaded:
         return fitting
 
-    closest_first = sorted(entries, key=lambda entry: not _has_other_copies(entry))
-    return closest_first[:1]
+    # Among equals, the one for the newest release is the last.
+    return sorted(entries[::-1], key=_count_distance)[:1]
 
 
 def _is_for_another_stack(problem: Problem) -> bool:
@@ -235,5 +238,8 @@ def _is_for_another_stack(problem: Problem) -> bool:
     return problem.kind == "missing" and not problem.lazy
 
 
-def _has_other_copies(entry: EntryPoint) -> bool:
-    return any(problem.others or problem.better for problem in entry.problems)
+def _count_distance(entry: EntryPoint) -> tuple[int, bool]:
+    """Return how many of a variant's libraries are nowhere, and whether no other release is."""
+    missing = [problem for problem in entry.problems if problem.kind == "missing"]
+    nowhere = {problem.name for problem in missing if not problem.better}
+    return len(nowhere), not any(problem.others for problem in missing)

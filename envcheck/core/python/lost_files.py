@@ -9,7 +9,7 @@ from typing import Iterator
 
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.python import Distribution
-from envcheck.core.formats.sonames import stem
+from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.frameworks.ecosystem import NON_EXTENSION_DIRECTORIES, VENDOR_PACKAGE
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.variants import mask_tags
@@ -64,8 +64,10 @@ def _is_missed(environment: PythonEnvironment, path: str, recorded_path: str) ->
     if _TEST_FILE.search(name) or environment.importer.explain_misfit(path):
         return False
 
-    # A wheel holds no links, so it may have one library under several names.
-    if name.startswith("lib") and environment.inventory.find_by_stem(stem(name)):
+    # A wheel holds no links, so it may have one library under several names. Or the system's copy
+    # may take its place.
+    others = environment.inventory.find_by_stem(stem(name))
+    if name.startswith("lib") and others and not is_private(name):
         return False
     return not _has_variant(environment, path, recorded_path)
 

@@ -62,7 +62,7 @@ class PythonStack:
     # Versions that libraries gave, by path
     library_versions: dict[str, str] = field(default_factory=dict)
     environment: PythonEnvironment | None = None
-    reach: Reach = Reach()
+    reach: Reach = field(default_factory=Reach)
 
 
 def locate(context: TargetContext) -> LocatedPython | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from envcheck.core.formats.sonames import library_name
 from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
@@ -38,6 +38,13 @@ def is_named_in(code: str, extension: ExtensionFile) -> bool:
     return _is_put_together_in(code, stem)
 
 
+class Choice(NamedTuple):
+    """The variants that a package may choose on a target."""
+
+    files: list[ExtensionFile]
+    variable: str = ""  # that makes the choice, if one does
+
+
 class Variants:
     """Finds the variants among a package's files, and those that this target would get."""
 
@@ -66,17 +73,17 @@ class Variants:
 
         return groups
 
-    def select(self, variants: list[ExtensionFile]) -> list[ExtensionFile]:
+    def select(self, variants: list[ExtensionFile]) -> Choice:
         """Return those that the package may choose here, the closest first, or else all."""
         if len(variants) < 2:
-            return variants
+            return Choice(variants)
 
         asked_for = self._select_by_variable(variants)
-        if asked_for:
+        if asked_for is not None:
             return asked_for
 
         for_host = [variant for variant in variants if not self.is_for_other_host(variant)]
-        return self._select_by_stack(for_host or variants)
+        return Choice(self._select_by_stack(for_host or variants))
 
     def is_for_other_host(self, extension: ExtensionFile) -> bool:
         """Return whether a file's name says that it is for another release of its framework."""
@@ -123,7 +130,7 @@ class Variants:
         names = posixpath.dirname(extension.name).split("/")
         return self._read_code(".".join(filter(str.isidentifier, names)) or extension.package)
 
-    def _select_by_variable(self, variants: list[ExtensionFile]) -> list[ExtensionFile]:
+    def _select_by_variable(self, variants: list[ExtensionFile]) -> Choice | None:
         """Return those whose number is the value of a variable that the package reads."""
         for variable, value in self._environment.context.env.items():
             if not value.isdecimal() or "VERSION" not in variable:
@@ -132,8 +139,8 @@ class Variants:
             matching = [item for item in variants if value in _NUMBER.findall(_get_stem(item))]
             quoted = rf"""["']{re.escape(variable)}["']"""
             if matching and re.search(quoted, self._read_code_around(matching[0])):
-                return matching
-        return []
+                return Choice(matching, variable)
+        return None
 
     def _select_by_stack(self, variants: list[ExtensionFile]) -> list[ExtensionFile]:
         """Return those for the framework's major of CUDA or ROCm, or all if none is."""

@@ -59,7 +59,12 @@ class _NativeCode:
         self._context = context
         self._programs = programs
         self._stack = stack
-        self.entries = list(stack.entries)
+        self.entries: list[EntryPoint] = []
+        self._loaded: set[str] = set()  # the paths of all their libraries
+        self._commands: set[str | None] = set()  # the paths of their programs, without links
+
+        for entry in stack.entries:
+            self._add(entry)
 
     def add_commands(self) -> None:
         for entry in simulate_commands(self._context, self._stack.simulation):
@@ -82,11 +87,9 @@ class _NativeCode:
 
     def _add_programs(self, paths: list[str]) -> None:
         realpath = self._context.tree.realpath
-        commands = [entry for entry in self.entries if entry.kind == "command"]
-        known = {realpath(entry.path) for entry in commands if entry.path}
 
         for path in paths:
-            if realpath(path) in known:
+            if realpath(path) in self._commands:
                 continue
 
             name = posixpath.basename(path)
@@ -98,14 +101,18 @@ class _NativeCode:
         program = self._context.binaries.get(entry.path or "/")
         if program is not None and entry.name not in LAUNCHERS:
             entry = replace(entry, uses=tuple(sorted(self._programs.find_uses(program))))
+        if entry.path:
+            self._commands.add(self._context.tree.realpath(entry.path))
+        self._add(entry)
+
+    def _add(self, entry: EntryPoint) -> None:
         self.entries.append(entry)
+        self._loaded.update(library.copy.path for library in entry.libraries)
 
     def _add_plugins(self, package: CondaPackage, plugins: list[Binary]) -> None:
         """Add the libraries that nothing has loaded. Native code opens those by itself."""
-        loaded = {library.copy.path for entry in self.entries for library in entry.libraries}
-
         for plugin in plugins:
-            if plugin.path in loaded:
+            if plugin.path in self._loaded:
                 continue
 
             simulation = self._stack.simulation.fork()
@@ -113,7 +120,6 @@ class _NativeCode:
             simulation.problems[:] = [
                 problem for problem in simulation.problems if not _is_left_to_its_host(problem)
             ]
-            loaded.update(library.copy.path for library in simulation.libraries)
 
             entry = EntryPoint(
                 name=posixpath.relpath(plugin.path, package.prefix),
@@ -125,7 +131,7 @@ class _NativeCode:
                 uses=tuple(sorted(self._programs.find_uses(plugin))),
                 is_named=True,
             )
-            self.entries.append(simulation.finish_entry(entry))
+            self._add(simulation.finish_entry(entry))
 
 
 def _is_left_to_its_host(problem: Problem) -> bool:

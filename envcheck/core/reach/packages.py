@@ -41,7 +41,8 @@ class PackageReach:
         self._optional = self._graph.find_required(self.roots, with_extras=True)
 
         # A server of notebooks reaches no GPU code by itself, and so says nothing about the work.
-        by_job = self._graph.find_required(self._find_owners(job.imports), with_extras=True)
+        started = self._find_owners([*job.imports, *job.application])
+        by_job = self._graph.find_required(started, with_extras=True)
         self.is_followed = job.is_application_read or self._has_gpu_code(by_job)
 
         if self.is_followed:
@@ -97,7 +98,7 @@ class PackageReach:
         with_gpu_code = self._find_owners(self._gpu_modules)
 
         if not self.has_gpu_code:
-            users = self._graph.find_users(with_gpu_code)
+            users = self._graph.find_users(with_gpu_code | self._graph.lacking_gpu_code)
             self.roots |= users
             self._direct |= {name for name in users if not self._graph.is_required(name)}
             self._required |= self._graph.find_required(users)

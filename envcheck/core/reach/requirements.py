@@ -7,8 +7,10 @@ from typing import Iterable
 
 from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.metadata import normalise_name
+from envcheck.core.frameworks.registry import BY_PACKAGE
 
 _REQUIRED_NAME = re.compile(r"[\w.-]*")
+_GPU_BUILD = re.compile(r"(^|-)(nvidia|gpu|(cuda|rocm)\w*|cu\d+)($|-)")
 _EXTRA = re.compile(r""";.*\bextra\s*==\s*["']([\w.-]+)""")
 
 
@@ -23,6 +25,7 @@ class RequirementGraph:
         self._always: dict[str, set[str]] = {item.name: set() for item in distributions}
         self._with_extra: dict[str, set[str]] = {item.name: set() for item in distributions}
         self._users: dict[str, set[str]] = {item.name: set() for item in distributions}
+        self.lacking_gpu_code: set[str] = set()  # those that require a GPU build that is absent
         self._owners: dict[str, list[str]] = {}  # by top-level module
 
         for distribution in distributions:
@@ -60,10 +63,15 @@ class RequirementGraph:
     def _add_requirement(self, owner: str, requirement: str) -> None:
         match = _REQUIRED_NAME.match(requirement)
         name = normalise_name(match.group()) if match else ""
-        if name == owner or name not in self._always:
+        extra = _EXTRA.search(requirement)
+        if name == owner:
             return
 
-        extra = _EXTRA.search(requirement)
+        if name not in self._always:
+            if extra is None and (name in BY_PACKAGE or _GPU_BUILD.search(name)):
+                self.lacking_gpu_code.add(owner)
+            return
+
         if extra is None:
             self._always[owner].add(name)
         else:

@@ -75,13 +75,14 @@ def _may_hide_gpu_code(case: Case) -> bool:
 
     for entry in case.entry_points:
         is_broken = entry.path is None or any(not problem.lazy for problem in entry.problems)
-        if entry.unknown or (is_broken and find_need(case, entry) == "direct"):
+        is_start = entry.kind != "extension" and find_need(case, entry) == "direct"
+        if entry.unknown or (is_broken and is_start):
             return True
     return False
 
 
 def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
-    """Return how bad it is that the job has no GPU code, or None for a base image with no job."""
+    """Return how bad it is that the job has no GPU code, or None for a node or base with no job."""
     facts = case.facts
     has_toolkit = accelerator in installed_stacks(facts)
     has_unreached_code = bool(facts.reach.left_out) or any(
@@ -92,6 +93,8 @@ def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
         return Outcome.FAIL
     if has_unreached_code:
         return Outcome.WARN  # its command may be no more than a placeholder
+    if facts.system.kind == "node" or not facts.reach.top_packages:
+        return None
     if has_toolkit:
         return Outcome.WARN if any(map(_CPU_BUILD.search, facts.reach.top_packages)) else None
     return Outcome.FAIL

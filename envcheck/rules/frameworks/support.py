@@ -221,9 +221,20 @@ def _judge_package(case: Case, entry: EntryPoint, accelerator: str) -> Iterator[
 
     extends_framework = any(host.package in traits for host in EXTENSION_HOSTS)
     has_problems = any(other.problems for other in related)
+    if extends_framework and not is_gpu_package and _requires_kernels(case, package, accelerator):
+        return
     if (is_gpu_package or extends_framework) and not has_problems:
         outcome = Outcome.FAIL if is_gpu_package and is_declared else Outcome.WARN
         yield _report_cpu_package(package, files, accelerator, outcome)
+
+
+def _requires_kernels(case: Case, package: str, accelerator: str) -> bool:
+    """Return whether a package leaves its GPU code to one that is no framework, as servers do."""
+    return any(
+        entry.package != package and entry.package not in case.builds and entry.need == "required"
+        for entry in list_gpu_code(case, accelerator)
+        if "kernels" in entry.uses
+    )
 
 
 def _is_named_in_matrix(case: Case, package: str) -> bool:

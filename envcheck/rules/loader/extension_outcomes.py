@@ -41,8 +41,8 @@ def judge_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
 
     if problem.is_for_other_python:
         # Beside code that loads, it may be left over from an earlier build.
-        is_all_there_is = is_needed and entry.is_named and not _has_working_code(case, entry)
-        return Outcome.FAIL if is_all_there_is else Outcome.WARN
+        is_fatal = is_needed and entry.is_named and not _has_code_for_this_python(case, entry)
+        return Outcome.FAIL if is_fatal else Outcome.WARN
 
     # An extension for a feature that is not installed is no fault, whatever else it would need.
     absent = {stem(other.name) for other in entry.problems if is_absent(other) and not other.lazy}
@@ -133,10 +133,13 @@ def _judge_absent_libraries(case: Case, entry: EntryPoint, absent: set[str]) -> 
         return Outcome.SKIP
 
     uses = {classify_library(f"{name}.so") for name in absent}
-    if not _has_working_code(case, entry) and (is_asked or uses != {"cuda"}):
-        return Outcome.FAIL  # none of its native code works
+    is_all_lost = not _has_working_code(case, entry)
+    if is_all_lost and is_asked:
+        return Outcome.FAIL
     if "framework" in uses or ("rocm" in uses and case.matrix.accelerator != "rocm"):
         return Outcome.SKIP  # it is for a framework or a vendor that the target does not have
+    if is_all_lost and uses != {"cuda"}:
+        return Outcome.FAIL
 
     if uses == {"cuda"} and not absent.isdisjoint(_CORE_LIBRARIES):
         return _judge_absent_cuda(case, is_asked)
@@ -165,6 +168,10 @@ def _differ_in_libraries(entry: EntryPoint) -> bool:
 
 def _has_working_code(case: Case, entry: EntryPoint) -> bool:
     return any(map(_is_working, list_entries_of_package(case, entry.package)))
+
+
+def _has_code_for_this_python(case: Case, entry: EntryPoint) -> bool:
+    return any(other.files for other in list_entries_of_package(case, entry.package))
 
 
 def _is_working(entry: EntryPoint) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from envcheck.core.facts.loading import EntryPoint, Obstacle, Probe
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.frameworks.registry import BY_MODULE
-from envcheck.model.case import Case
+from envcheck.model.case import Case, once_per_case
+from envcheck.model.reach import list_entries_of_package
 from envcheck.model.unmet_requirements import UnmetRequirement, unmet_requirements
 from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.causes import LATE_EXTENSION, LOADING
@@ -49,6 +50,11 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
         wanted = " ".join(repr(unmet.wanted) for unmet in requirements)
         fix = f"Run pip install {wanted}. Or: {fix}"
 
+    variable = first.entry.chosen_by
+    if variable:
+        evidence.append(line("chosen", f"by {variable}, among its builds", variables=[variable]))
+        fix = f"Remove {variable}, or set it to a build that fits. Or: {fix}"
+
     others = [fault.entry.label for fault in group if fault.entry is not first.entry]
     if others:
         evidence.append(line("also", format_list(list(dict.fromkeys(others)), most=5)))
@@ -77,8 +83,9 @@ def link_to_faults(case: Case, result: Finding, group: Sequence[Fault]) -> Findi
     failing = [fault for fault in group if fault.outcome is Outcome.FAIL]
     requirements = _find_requirements_behind(case, failing)
 
+    suspects = case.entries_of_kind("import") if requirements else _list_suspects(case, group)
     explained = []
-    for entry in case.entries_of_kind("import"):
+    for entry in suspects:
         by_fault = any(explains_import(case, fault, entry) for fault in group)
         if by_fault or any(unmet.explains_import(case, entry) for unmet in requirements):
             explained.append(entry.label)
@@ -92,6 +99,30 @@ def link_to_faults(case: Case, result: Finding, group: Sequence[Fault]) -> Findi
         explains=tuple(explained),
         position=min((_position(case, fault) for fault in failing), default=()),
     )
+
+
+def _list_suspects(case: Case, group: Sequence[Fault]) -> list[EntryPoint]:
+    """Return the imports that faults may explain: their own, and those that really failed."""
+    own = [fault.entry for fault in group if fault.entry.kind == "import"]
+    by_position = {_find_positions(case)[id(entry)]: entry for entry in own}
+    by_position.update(_find_failed_imports(case))
+    return [by_position[position] for position in sorted(by_position)]
+
+
+@once_per_case
+def _find_failed_imports(case: Case) -> dict[int, EntryPoint]:
+    """Return the imports that really failed, by their position among the entry points."""
+    return {
+        position: entry
+        for position, entry in enumerate(case.entry_points)
+        if entry.kind == "import" and case.failed_probe(entry)
+    }
+
+
+@once_per_case
+def _find_positions(case: Case) -> dict[int, int]:
+    """Return the position of each entry point, by its id."""
+    return {id(entry): position for position, entry in enumerate(case.entry_points)}
 
 
 def explains_import(case: Case, fault: Fault, entry: EntryPoint) -> bool:
@@ -154,11 +185,12 @@ def _position(case: Case, fault: Fault) -> tuple[int, ...]:
     # Any extension that shows a package to be built for another framework speaks for the package's
     # import too.
     if is_for_other_framework:
-        imports = {other.package: other for other in case.entries_of_kind("import")}
-        entry = imports.get(entry.package, entry)
+        for other in list_entries_of_package(case, entry.package):
+            if other.kind == "import":
+                entry = other
 
     stage = LATE_EXTENSION if entry.kind == "extension" else LOADING
-    index = next(index for index, other in enumerate(case.entry_points) if other is entry)
+    index = _find_positions(case)[id(entry)]
 
     # Of the faults of one entry point, a damaged file explains the others best, then a wrong build.
     is_damaged = fault.rule == "library-damaged"

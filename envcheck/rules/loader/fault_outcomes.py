@@ -36,7 +36,7 @@ def _judge_problem(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
 
 
 def _is_opened_by_a_package(entry: EntryPoint, problem: Problem) -> bool:
-    """Return whether a package's own file, or a copy that it bundles, misses a library at first use."""
+    """Return whether a package's file, or a copy that it bundles, misses a library at first use."""
     if problem.kind != "missing" or not problem.lazy or entry.package in BY_PACKAGE:
         return False
     return problem.by_name or is_private(problem.consumer)

@@ -64,7 +64,7 @@ def _report_needed_preload(case: Case, entry: EntryPoint) -> Iterator[Finding]:
 
 def _are_loaded_by_another(case: Case, entry: EntryPoint, paths: list[str]) -> bool:
     """Return whether the job may have another import that loads these libraries before."""
-    loaded = set()
+    loaded: set[str] = set()
     for other in case.entries_of_kind("import"):
         if other.package != entry.package and find_need(case, other) != "none":
             loaded.update(library.copy.path for library in other.libraries)
