@@ -206,7 +206,8 @@ class PythonEntryPoints:
                 return False
             return not selection.is_stated(package) and selection.find_need(package) != "none"
 
-        reached = follow_into_other_packages(self._importer, entry.name, may_enter)
+        own = self._importer.follow_static_imports(entry.name)
+        reached = follow_into_other_packages(self._importer, entry.name, own, may_enter)
         for package, static_imports in reached.items():
             near = self._importer.find_package_directory(package) or ""
             find_fallback = partial(self._environment.find_installed_library, near=near)

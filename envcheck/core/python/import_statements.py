@@ -7,10 +7,9 @@ syntax.
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Iterator
+from typing import Iterator
 
-if TYPE_CHECKING:
-    from envcheck.core.python.importer import Module
+from envcheck.core.python.modules import Module
 
 _DOCSTRINGS_AND_COMMENTS = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
 # The groups are the names after a plain `import`, or else the module after `from` and the names

@@ -3,31 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-from typing import NamedTuple
 
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import FILE, LINK
 from envcheck.core.python import suffixes
 from envcheck.core.python.import_statements import strip_prose
 from envcheck.core.python.interpreter import Interpreter
+from envcheck.core.python.modules import Module
 from envcheck.core.python.static_imports import ImportFollower, StaticImports
 from envcheck.core.python.sys_path import SysPath
-
-
-class Module(NamedTuple):
-    """A module or package that `import` finds."""
-
-    name: str
-    file: str | None  # None for a namespace package
-    directories: tuple[str, ...] = ()  # the `__path__` of a package
-
-    @property
-    def path(self) -> str:
-        return self.file or self.directories[0]
-
-    @property
-    def is_extension(self) -> bool:
-        return self.path.endswith(".so")
 
 
 class Importer:

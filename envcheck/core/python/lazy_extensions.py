@@ -228,7 +228,7 @@ def _select_reported(entries: list[EntryPoint], is_one_loaded: bool) -> list[Ent
         return fitting
 
     # Among equals, the one for the newest release is the last.
-    return sorted(entries[::-1], key=_count_distance)[:1]
+    return [min(reversed(entries), key=_count_distance)] if entries else []
 
 
 def _is_for_another_stack(problem: Problem) -> bool:

@@ -10,8 +10,8 @@ from envcheck.core.facts.loading import EntryPoint, Obstacle, obstacle_problem
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
-from envcheck.core.python.importer import Module
 from envcheck.core.python.module_files import check_kind, check_source
+from envcheck.core.python.modules import Module
 
 # Built into every CPython, without a PyInit function to tell them by
 _ALWAYS_BUILT_IN = ("sys", "builtins", "marshal", "__main__")

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 from envcheck.core.python.import_statements import (
     list_import_time_imports,
     list_unconditional_imports,
     list_with_parents,
 )
-
-if TYPE_CHECKING:
-    from envcheck.core.python.importer import Importer, Module
+from envcheck.core.python.modules import Module, ModuleFinder
 
 MAX_FOLLOWED_MODULES = 300  # of one package
 MAX_FOLLOWED_PACKAGES = 100
@@ -36,7 +34,7 @@ class StaticImports(NamedTuple):
 class ImportFollower:
     """Follows unconditional imports, depth first, within one top-level package."""
 
-    def __init__(self, importer: Importer, package: str) -> None:
+    def __init__(self, importer: ModuleFinder, package: str) -> None:
         self._importer = importer
         self._package = package
         self._name = package  # of the import that is being followed
@@ -136,10 +134,12 @@ class ImportFollower:
 
 
 def follow_into_other_packages(
-    importer: Importer, name: str, may_enter: Callable[[str], bool]
+    importer: ModuleFinder, name: str, own: StaticImports, may_enter: Callable[[str], bool]
 ) -> dict[str, StaticImports]:
-    """Return what an import always does in each other package that it leads to."""
-    own = importer.follow_static_imports(name)
+    """Return what an import always does in each other package that it leads to.
+
+    `own` is what it does in its own package.
+    """
     waiting = deque((*own.packages, *own.submodules))
     seen = set(waiting)
     followers: dict[str, ImportFollower] = {}
@@ -163,7 +163,7 @@ def follow_into_other_packages(
     return {package: follower.describe() for package, follower in followers.items()}
 
 
-def read_import_time_code(importer: Importer, name: str) -> str:
+def read_import_time_code(importer: ModuleFinder, name: str) -> str:
     """Return the code of the package's own modules that an import may run, the nearest first."""
     package = name.partition(".")[0]
     waiting = deque(list_with_parents(name))
