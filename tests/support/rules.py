@@ -13,7 +13,7 @@ from envcheck.rules.engine.errors import raise_unless_plugin
 from envcheck.rules.evaluation import start_evaluation
 
 # These only tell what was left out or assumed, so a skip is the most that they say.
-ONLY_SKIP = {"host-needs", "other-platforms"}
+ONLY_SKIP = {"host-needs", "not-reached", "other-platforms"}
 
 
 def matrix_of(text):

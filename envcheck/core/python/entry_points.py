@@ -143,9 +143,10 @@ class PythonEntryPoints:
         lacking = find_missing_requirements(self._environment, entry.name)
         if framework_import is not None and not lacking:
             framework_import.simulate_first_use()
-        simulation.open_parts()
         if framework_import is None and entry.uses:
             self._open_named_libraries(simulation, entry)
+        else:
+            simulation.open_parts()
         self.simulations[entry.name] = simulation
 
         entry = replace(

@@ -151,8 +151,6 @@ class LazyExtensions:
                 break
             suppliers.append(supplier)
 
-        with simulation.process.falling_back_on(find_fallback):
-            simulation.open_parts()
         self._named_libraries.open_all(simulation, extension.package, self._read_code(extension))
 
         entry = EntryPoint(

@@ -69,7 +69,15 @@ def _is_missed(environment: PythonEnvironment, path: str, recorded_path: str) ->
     others = environment.inventory.find_by_stem(stem(name))
     if name.startswith("lib") and others and not is_private(name):
         return False
-    return not _has_variant(environment, path, recorded_path)
+    return not _was_rebuilt(environment, path) and not _has_variant(
+        environment, path, recorded_path
+    )
+
+
+def _was_rebuilt(environment: PythonEnvironment, path: str) -> bool:
+    """Return whether an extension is there under another suffix."""
+    directory, name = posixpath.split(path)
+    return bool(environment.tree.glob(directory, name.partition(".")[0] + ".*so"))
 
 
 def _has_variant(environment: PythonEnvironment, path: str, recorded_path: str) -> bool:

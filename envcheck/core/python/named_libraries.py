@@ -29,9 +29,18 @@ class NamedLibraries:
 
     def open_all(self, simulation: LoadSimulation, package: str, code: str) -> None:
         """Open what the files of a simulation name. `code` is what the package's import may run."""
-        if simulation.problems:
-            return  # it never gets that far
+        if not simulation.problems:  # or else it never gets that far
+            self._open_names(simulation, package, code)
 
+        # A library such as cuDNN opens its parts by name too.
+        def find_in_wheels(name: str) -> str | None:
+            is_preloaded = _CODE_FINDS_WHEELS.search(code)
+            return self._environment.find_wheel_library(name) if is_preloaded else None
+
+        with simulation.process.falling_back_on(find_in_wheels):
+            simulation.open_parts()
+
+    def _open_names(self, simulation: LoadSimulation, package: str, code: str) -> None:
         paths = {library.copy.path for library in simulation.libraries}
         callers = [mapped for mapped in simulation.process.mapped if mapped.binary.path in paths]
 

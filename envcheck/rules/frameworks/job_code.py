@@ -7,6 +7,7 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.frameworks.ecosystem import LAUNCHERS
 from envcheck.core.frameworks.registry import BY_MODULE
+from envcheck.core.loader.stack_code import classify_library
 from envcheck.model.case import Case
 from envcheck.model.reach import find_need
 from envcheck.model.stacks import ACCELERATOR_TITLES, installed_stacks
@@ -62,9 +63,16 @@ def judge_whole_job(case: Case, accelerator: str) -> Iterator[Finding]:
 
 
 def _has_code_for(case: Case, entry: EntryPoint, accelerator: str) -> bool:
+    if entry.kind == "command" and entry.name in LAUNCHERS:
+        return False
+
     framework = BY_MODULE.get(entry.name) if entry.kind == "import" else None
     if framework is None or entry.package not in case.builds:
-        return accelerator in (*entry.uses, *entry.traits) or bool(framework and framework.gpu_only)
+        if framework is not None and framework.gpu_only:
+            return True
+
+        loaded = [classify_library(library.name) for library in entry.libraries]
+        return accelerator in (*entry.uses, *entry.traits, *loaded)
     return case.builds[entry.package].accelerator in (accelerator, None)
 
 
