@@ -124,3 +124,47 @@ def test_an_hwloc_with_cuda(root):
     root.judge('accelerator = "cuda"\n[mpi]\ngpu_topology = true\n[require]\nhwloc = "2.13.0"').has(
         "pass", "hwloc-gpu", "hwloc", "cuda backend"
     )
+
+
+MPIRUN = 'commands = ["mpirun"]'
+START_RANKS = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", "true")
+
+
+def starts_ranks(root):
+    root.env["OMPI_MCA_plm_rsh_agent"] = "sh"
+    return inside(root, *START_RANKS).returncode == 0
+
+
+@pytest.mark.parametrize("release", ["4.1", "5"])
+def test_conda_s_open_mpi_needs_its_prefix_once_it_is_moved(root, release):
+    conda(root, f"openmpi-{release}", "python=3.11", f"openmpi={release}", "mpi4py")
+    root.at("/opt/conda").rename(root.at("/opt/moved"))
+    root.env["PATH"] = "/usr/bin:/opt/moved/bin"
+
+    for prefix in ("", "/opt/elsewhere"):
+        root.env["OPAL_PREFIX"] = prefix
+        assert not starts_ranks(root)
+        for tier in ("static", "exec"):
+            verdict = root.judge(MPIRUN, tier, python="/usr/bin/python3")
+            verdict.only("fail", "mpi-prefix", "/opt/moved", "Set OPAL_PREFIX=/opt/moved.")
+
+    root.env["OPAL_PREFIX"] = "/opt/moved"
+    assert starts_ranks(root)
+    root.judge(MPIRUN, "exec", python="/usr/bin/python3").is_clean()
+
+
+def test_the_prefix_of_another_open_mpi_stops_conda_s(debian):
+    conda(debian, "openmpi-4.1", "python=3.11", "openmpi=4.1", "mpi4py")
+    debian.env["OPAL_PREFIX"] = "/usr"
+
+    assert inside(debian, "python", "-c", "from mpi4py import MPI").returncode != 0
+    debian.judge().only("fail", "mpi-prefix", "/opt/conda", "OPAL_PREFIX=/usr makes it look")
+
+
+@pytest.mark.parametrize("prefix", ["", "/opt/hpcx/ompi"])
+def test_the_wheel_of_open_mpi_works_under_any_prefix(root, prefix):
+    mpi.wheels(root, "/opt/env", "openmpi==5.0.11", "mpi4py==4.1.2")
+    root.env.update(PATH="/opt/env/bin:/usr/bin", OPAL_PREFIX=prefix)
+
+    assert starts_ranks(root)
+    root.judge(MPIRUN).is_clean()

@@ -1,5 +1,7 @@
 """Which MPI is there, and whether launcher, library and their users agree."""
 
+import json
+
 import pytest
 
 from envcheck.core.collect import collect
@@ -243,3 +245,51 @@ def test_a_nodes_mpi_is_found_beside_its_launcher(root):
     assert [(each.prefix, each.version) for each in facts.mpi.libraries] == [
         ("/apps/openmpi", "4.1.6")
     ]
+
+
+def test_an_mpich_that_speaks_only_pmix_needs_another_launcher_than_its_own(root):
+    def build(**how):
+        root.library("/opt/m/lib/libmpi.so.12", ["MPI_Init"], needs=client, **how)
+
+    client = {"libpmix.so.2": ["PMIx_Init"]}
+    root.library("/opt/m/lib/libpmix.so.2", ["PMIx_Init"])
+    root.program("/opt/m/bin/mpirun", text="HYDRA build details:")
+    mpi.mpi4py(root, "libmpi.so.12")
+    use(root, "/opt/m", "/opt/m")
+
+    build(text="PMI_FD")
+    root.judge().is_clean()
+
+    build()
+    root.judge().only("fail", "mpi-launcher", "mpirun", "only to a PMIx server", "rank 0")
+
+    mpi.openmpi(root, "/opt/o", "5.0.7")
+    use(root, "/opt/o", "/opt/m")
+    root.judge().is_clean()
+
+
+def test_a_moved_open_mpi_needs_its_prefix(root):
+    directories = ["/build/ompi", "${prefix}", "${exec_prefix}/bin", *[""] * 7]
+    directories += ["${exec_prefix}/lib", *[""] * 4, "${libdir}/openmpi", ""]
+    config = "struct { char head[264]; const char *dirs[17]; } mca_installdirs_config_component"
+    source = f'{config} = {{"", {{{json.dumps(directories)[1:-1]}}}}};'
+
+    mpi.openmpi(root, "/opt/o", "4.1.6")
+    mpi.versioned(root, "/opt/o/lib", "libopen-pal", "40.30.2", ["opal_init"], source=source)
+    root.library("/opt/o/lib/openmpi/mca_pml_ob1.so")
+    mpi.mpi4py(root)
+    use(root, "/opt/o", "/opt/o")
+
+    root.judge().only(
+        "fail", "mpi-prefix", "/opt/o", "built for /build/ompi", "OPAL_PREFIX=/opt/o."
+    )
+
+    root.env.update(OPAL_PREFIX="/opt/o", OPAL_LIBDIR="/nowhere")
+    root.judge().only("fail", "mpi-prefix", "/opt/o", "OPAL_LIBDIR=/nowhere", "OPAL_PKGLIBDIR=")
+
+    del root.env["OPAL_LIBDIR"]
+    root.judge().is_clean()
+
+    del root.env["OPAL_PREFIX"]
+    root.write("/opt/o/bin/mpirun", '#!/bin/sh\nOPAL_PREFIX=/opt/o exec /opt/o/bin/orterun "$@"\n')
+    root.judge().is_clean()

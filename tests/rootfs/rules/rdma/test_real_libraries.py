@@ -206,3 +206,22 @@ def test_the_verdict_is_whether_nccl_takes_the_plugins_interface(root, version, 
         "plugin",
         *([] if taken else ["5, 6, 7 and 8"]),
     )
+
+
+@pytest.mark.integration
+def test_an_earlier_import_decides_which_libibverbs_nccl_gets(root):
+    job(root)
+    debian(root)
+    rdma.install_conda(root, "rdma-core=65")
+    NO_CONDA_PROVIDER(root)
+    stacks.needing(root, {"libibverbs.so.1": []}, "other", runpath=f"{CONDA}/lib")
+    for path, text in ADAPTER.items():
+        root.write(f"/adapter/class/{path}", f"{text}\n")
+
+    assert inside(root, f"import trainer\n{COUNT_ADAPTERS}", SYSFS_PATH="/adapter") == "1\n"
+    root.judge('fabric = "infiniband"\nimports = ["trainer"]').is_clean()
+
+    assert inside(root, f"import trainer, other\n{COUNT_ADAPTERS}", SYSFS_PATH="/adapter") == "0\n"
+    root.judge('fabric = "infiniband"\nimports = ["trainer", "other"]').only(
+        "fail", "verbs-abi", "mlx5", "already loaded by import other"
+    )

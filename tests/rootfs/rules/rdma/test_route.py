@@ -6,6 +6,7 @@ import pytest
 
 from envcheck.matrix import Matrix
 from tests.support import rdma, stacks
+from tests.support.device import fatbin
 from tests.support.rdma import CONFIG, LIB
 from tests.support.rules import findings_of
 
@@ -390,3 +391,34 @@ def test_a_configuration_file_that_cannot_be_read_is_not_a_pass(root):
     rdma.rdma_core(root)
     root.write("/etc/nccl.conf", "#" * (2 << 20))
     root.judge(INFINIBAND).only("unknown", "verbs-library", "libibverbs", "/etc/nccl.conf")
+
+
+INSIDE = "NCCL version 2.16.5+cuda11.8\\0ncclNetPlugin_v6"
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"defines": ["ncclCommInitRank"]}, {"uses": ["getifaddrs"], "source": fatbin("sm_80")}],
+    ids=["exported", "hidden"],
+)
+def test_an_nccl_that_is_linked_in_searches_by_the_rpath_of_its_file(root, how):
+    root.library("trainer/libtrain.so.9.9.9", text=INSIDE, rpath="/opt/plugin", **how)
+    root.link("trainer/libtrain.so.9", "libtrain.so.9.9.9")
+    matrix = EFA + stacks.needing(root, {"libtrain.so.9": []}, rpath="$ORIGIN")
+    rdma.rdma_core(root, providers=["efa"])
+    rdma.libfabric(root)
+
+    rdma.plugin(root, "/opt/plugin/libnccl-net.so", version=6, needs=FABRIC)
+    root.judge(matrix).has("pass", "network-plugin", "plugin", "NCCL 2.16.5", "inside /")
+
+    rdma.plugin(root, "/opt/plugin/libnccl-net.so", version=8, needs=FABRIC)
+    root.judge(matrix).only("fail", "network-plugin", "plugin", "this release accepts 6")
+
+
+def test_the_nccl_inside_a_package_that_was_merely_discovered_does_not_count(root):
+    efa(root)
+    root.library("boost/libboost.so", ["ncclCommInitRank"], text=INSIDE, source=fatbin("sm_80"))
+    stacks.needing(root, {"libboost.so": []}, "boost", rpath="$ORIGIN")
+
+    root.judge(EFA + 'imports = ["trainer"]').is_clean()
+    root.judge(EFA + 'imports = ["trainer", "boost"]').only("fail", "network-plugin", "plugin")
