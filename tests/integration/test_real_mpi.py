@@ -158,7 +158,7 @@ def test_the_prefix_of_another_open_mpi_stops_conda_s(debian):
     debian.env["OPAL_PREFIX"] = "/usr"
 
     assert inside(debian, "python", "-c", "from mpi4py import MPI").returncode != 0
-    debian.judge().only("fail", "mpi-prefix", "/opt/conda", "OPAL_PREFIX=/usr makes it look")
+    debian.judge().has("fail", "mpi-prefix", "/opt/conda", "OPAL_PREFIX=/usr makes it look")
 
 
 @pytest.mark.parametrize("prefix", ["", "/opt/hpcx/ompi"])

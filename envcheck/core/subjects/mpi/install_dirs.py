@@ -39,6 +39,8 @@ _FIELDS = (
 )
 _REFERENCE = re.compile(r"[$@]\{(\w+)\}")
 _MAX_PATH_LENGTH = 4096
+# The format from which mpirun makes that path. A build with an external PRRTE has none.
+_PRTERUN_IN_BINDIR = rb"\0%s%sprterun\0"
 
 
 class InstallDirs:
@@ -109,7 +111,7 @@ class InstallDirs:
         mpirun = self._context.binaries.get(posixpath.join(library.prefix, "bin/mpirun"))
         if mpirun is None or "OMPI_PRTERUN" in self._context.env:
             return ""
-        if not self._context.tree.is_file(prterun) or not _takes_prterun_from_bindir(mpirun):
+        if not self._context.tree.is_file(prterun) or not mpirun.search(_PRTERUN_IN_BINDIR):
             return ""
 
         is_found = self._context.tree.is_file(posixpath.join(self.find("bindir"), "prterun"))
@@ -169,10 +171,3 @@ def _read_compiled_in(context: TargetContext, opal: Binary) -> dict[str, str]:
 
     directories = dict(zip(_FIELDS, values))
     return directories if directories["prefix"].startswith("/") else {}
-
-
-def _takes_prterun_from_bindir(mpirun: Binary) -> bool:
-    """Return whether a program is release 5's mpirun, built with the PRRTE that comes with it."""
-    if not mpirun.search(rb"no-prterun-found") or mpirun.search(rb"\0/[^\0]*/prterun\0"):
-        return False
-    return all(reference.name != "opal_find_absolute_path" for reference in mpirun.references)

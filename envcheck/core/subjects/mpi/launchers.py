@@ -141,9 +141,10 @@ def _sets_prefix(context: TargetContext, path: str) -> bool:
     if binary is None:
         return "OPAL_PREFIX=" in _read_script(context, path)
 
-    # Open MPI's own programs only read the variable.
-    is_wrapper = not find_linked(binary, ["libopen-pal", "libopen-rte"])
-    return is_wrapper and binary.search(rb"OPAL_PREFIX") is not None
+    # Open MPI's own programs only read the variable. They have libopen-pal, linked or inside.
+    if find_linked(binary, ["libopen-pal", "libopen-rte"]) or binary.search(rb"OPAL_PKGLIBDIR"):
+        return False
+    return binary.search(rb"OPAL_PREFIX") is not None
 
 
 def _find_library_of_family(
