@@ -7,46 +7,43 @@ that was loaded under it, whichever package asks and whatever its RPATH says.
 
 from __future__ import annotations
 
+import copy
 import sys
-from typing import TYPE_CHECKING, Iterable
+from typing import Generic, TypeVar
 
 from envcheck.core.facts.loading import Copy
 
-if TYPE_CHECKING:
-    from envcheck.core.loader.process import MappedFile
+File = TypeVar("File")  # how the process knows a file that it has mapped
 
 
-class EarlierLoads:
+class EarlierLoads(Generic[File]):
     """What a sequence of imports has loaded. Each import is known by its position in it."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, tuple[int, Copy]] = {}
-        self._global_files: list[tuple[int, MappedFile]] = []
+        self._global_files: dict[str, tuple[int, File]] = {}  # by path
         self._end = sys.maxsize  # the position of the first import that does not count
 
-    def before(self, position: int) -> EarlierLoads:
+    def before(self, position: int) -> EarlierLoads[File]:
         """Return a view of what was loaded before the import at a position."""
-        view = EarlierLoads()
-        view._by_name = self._by_name
-        view._global_files = self._global_files
+        view = copy.copy(self)
         view._end = position
         return view
 
-    def add_name(self, position: int, name: str, copy: Copy) -> None:
+    def add_name(self, position: int, name: str, loaded: Copy) -> None:
         """Record that an import has loaded a file under a name, unless another came first."""
-        self._by_name.setdefault(name, (position, copy))
+        self._by_name.setdefault(name, (position, loaded))
 
-    def add_global_files(self, position: int, files: Iterable[MappedFile]) -> None:
-        """Record the files that an import has opened with RTLD_GLOBAL."""
-        known = {mapped.binary for _, mapped in self._global_files}
-        self._global_files += [(position, mapped) for mapped in files if mapped.binary not in known]
+    def add_global_file(self, position: int, path: str, file: File) -> None:
+        """Record a file that an import has opened with RTLD_GLOBAL."""
+        self._global_files.setdefault(path, (position, file))
 
     def find(self, name: str) -> Copy | None:
         """Return the file that is in the process under a name."""
-        position, copy = self._by_name.get(name, (self._end, None))
-        return copy if position < self._end else None
+        position, loaded = self._by_name.get(name, (self._end, None))
+        return loaded if position < self._end else None
 
     @property
-    def global_scope(self) -> list[MappedFile]:
+    def global_scope(self) -> list[File]:
         """The files whose symbols every later library can use."""
-        return [mapped for position, mapped in self._global_files if position < self._end]
+        return [file for position, file in self._global_files.values() if position < self._end]

@@ -86,7 +86,7 @@ class Process:
         # The paths of the files seen in the real process, by soname. They overrule the search.
         self.observed: dict[str, str] = {}
         # What the job's other imports have put in the same process. That overrules the search too.
-        self.earlier = EarlierLoads()
+        self.earlier: EarlierLoads[MappedFile] = EarlierLoads()
 
         self._has_started = False
         self._fallback_resolver: Resolver | None = None
