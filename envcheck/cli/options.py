@@ -36,6 +36,9 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         help="an environment variable that the job will have",
     )
     parser.add_argument("--python", metavar="PATH", help="the job's Python, in the target")
+    parser.add_argument(
+        "--command", metavar="WORDS", help="the job's command line, in place of ENTRYPOINT and CMD"
+    )
 
     parser.add_argument("--engine", choices=ENGINES, help="default: the one that is installed")
     parser.add_argument(

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from envcheck.core.components.spec import ComponentSpec
 from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
+from envcheck.core.facts.job import Job
 from envcheck.core.facts.target import Facts
 from envcheck.core.frameworks.ecosystem import LAUNCHERS
-from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
+from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE, STANDS_FOR
 from envcheck.core.subjects.rocm import data as rocm
 from envcheck.core.version import version_numbers
 from envcheck.init.lines import TOP_LEVEL, MatrixLine
@@ -20,6 +21,7 @@ from envcheck.model.stacks import stacks_used
 from envcheck.model.wording import format_list
 
 MAX_PACKAGES = 12
+MAX_JOB_IMPORTS = 20
 
 # These move with a component that is asked for, or do not decide whether a job runs.
 _MINOR_COMPONENTS = {
@@ -72,6 +74,24 @@ def make_host_lines(declared: Matrix, base: Matrix) -> list[MatrixLine]:
     return list(lines.values())
 
 
+def make_job_lines(job: Job, *, python: str | None, command: Sequence[str]) -> list[MatrixLine]:
+    """Return the lines that state the job as the options did, or that show the image's own."""
+    lines = []
+    if python:
+        lines.append(MatrixLine(TOP_LEVEL, "python", python))
+
+    if tuple(command) == job.command and command:
+        lines.append(MatrixLine("job", "command", list(command)))
+    elif command:
+        comment = "without its secrets; validate with the same --command"
+        lines.append(MatrixLine("job", "command", list(job.command), comment, active=False))
+    elif job.main and job.source != "--command":
+        comment = f"the image's {job.source}; state another if the cluster overrides it"
+        lines.append(MatrixLine("job", "command", list(job.command), comment, active=False))
+
+    return lines
+
+
 def make_series_range(versions: Sequence[str], digits: int = 2) -> str:
     """Return the range that covers the minor releases of these versions: "2.21" for 2.21.5.
 
@@ -111,24 +131,31 @@ def _propose_accelerator(case: Case) -> Iterator[MatrixLine]:
 
 
 def _propose_entry_points(case: Case) -> Iterator[MatrixLine]:
-    """Propose the frameworks and launchers that load, and that are not yet declared."""
+    """Propose the frameworks, the launchers, and what the job needs, if they load."""
+    job = case.facts.job
+    declared_imports = {STANDS_FOR.get(name, name) for name in case.matrix.imports}
+    job_packages = [name for name in job.imports if "." not in name][:MAX_JOB_IMPORTS]
+
     imports = []
     commands = []
     for entry in case.entry_points:
-        if not entry.path or entry.problems or case.declares(entry):
+        if not entry.path or entry.problems:
             continue
 
-        framework = BY_MODULE.get(entry.name)
-        if entry.kind == "import" and framework and not framework.incidental:
-            imports.append(entry.name)
-        elif entry.kind == "command" and entry.name in LAUNCHERS:
-            commands.append(entry.name)
+        if entry.kind == "import" and entry.name not in declared_imports:
+            framework = BY_MODULE.get(entry.name)
+            if entry.name in job_packages or (framework and not framework.incidental):
+                imports.append(entry.name)
+        elif entry.kind == "command" and entry.name not in case.matrix.commands:
+            if entry.name in (*LAUNCHERS, *job.programs):
+                commands.append(entry.name)
 
     if "mpirun" in commands:
         commands = [name for name in commands if name != "mpiexec"]
 
     if imports:
-        yield MatrixLine(TOP_LEVEL, "imports", imports, comment="add your job's own modules")
+        comment = "with those of the job" if job_packages else "add your job's own modules"
+        yield MatrixLine(TOP_LEVEL, "imports", imports, comment=comment)
     if commands:
         yield MatrixLine(TOP_LEVEL, "commands", commands, comment="and its programs")
 

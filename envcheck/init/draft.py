@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Finding, Outcome
-from envcheck.init.choices import make_host_lines, propose_lines
+from envcheck.init.choices import make_host_lines, make_job_lines, propose_lines
 from envcheck.init.lines import MatrixLine, apply_lines
 from envcheck.matrix import Matrix
 from envcheck.matrix.hosts import with_hosts
@@ -46,10 +46,14 @@ def draft_matrix(
 
     with pipeline.blame_saved_facts([target]):
         lines = try_lines(facts, base, propose_lines(facts, base, everything))
+
+    command = options.read_command(Matrix())
+    lines += make_job_lines(facts.job, python=options.python, command=command)
     matrix = apply_lines(base, lines)
 
     # What is judged of a job is not in the facts, so a live job is validated afresh.
-    is_job = target.group or matrix.job or name.startswith("slurm://")
+    spans_targets = set(matrix.job) - {"command"}
+    is_job = target.group or spans_targets or name.startswith("slurm://")
     if is_job and not target.origin:
         report = pipeline.validate([name], options, matrix, progress)
     else:

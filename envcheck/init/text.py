@@ -20,6 +20,7 @@ _MAX_ALIGNED_WIDTH = 32  # a longer assignment does not push the other lines' co
 
 # The tables in the order in which they are written, each with the comment on its heading
 _TABLE_COMMENTS = {
+    "job": "what runs",
     "require": (
         'the copy that loads is checked; "2.21" matches any 2.21.x, and ">=2.21,<3" later ones too'
     ),
@@ -65,8 +66,6 @@ def _make_header(draft: Draft, name: str, options: Options) -> Iterator[str]:
     yield f"Written by `envcheck init` from {name}, at tier {draft.facts.tier}."
 
     given_options = [f"--env {key}" for key in options.env]
-    if options.python:
-        given_options.append("--python")
     if given_options:
         yield f"Validate with the same {', '.join(given_options)}."
 

@@ -146,6 +146,7 @@ KEYS: dict[str, Key] = {
         ),
         extend=_make_row_merger(_REFERENCE_KEY),
     ),
+    "python": Key(read=simple_values.read_program, extend=_take_later),
     "job": Key(read=job.read_job, extend=_merge_tables),
     "agree": Key(read=_make_list_reader(values.read_component_name), extend=_append_rows),
     "hosts": Key(read=hosts.read_hosts, extend=_merge_tables),

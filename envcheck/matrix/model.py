@@ -177,7 +177,8 @@ class Matrix:
     gpus: int | None = None  # how many the job must see
     check: tuple[Check, ...] = ()
     reference: tuple[Reference, ...] = ()
-    job: dict[str, Any] = field(default_factory=dict)  # together, ssh_port and addresses
+    python: str | None = None  # the job's interpreter
+    job: dict[str, Any] = field(default_factory=dict)  # command, together, ssh_port and addresses
     agree: tuple[str, ...] = ()  # components whose installations must all be of one version
     hosts: dict[str, Host] = field(default_factory=dict)
     vendor: Vendor = Vendor()

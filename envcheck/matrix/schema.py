@@ -37,6 +37,7 @@ def matrix_schema(rules: Collection[str]) -> Schema:
         "gpus": _integer("How many GPUs the job must see.", maximum=9999),
         "hosts": _describe_hosts(),
         "vendor": _describe_vendor(),
+        "python": _string("The job's Python, in the target, as with --python.", minLength=1),
         "job": _describe_job(),
         "check": _describe_checks(),
         "reference": _describe_references(),
@@ -193,11 +194,12 @@ def _describe_vendor() -> Schema:
 def _describe_job() -> Schema:
     address = _string("A host name or an IPv4 address.", pattern="^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
     properties = {
+        "command": _string_or_list("Its command line, in place of ENTRYPOINT and CMD."),
         "together": _flag("Whether the targets of a run are the members of one job."),
         "ssh_port": _integer("The port of the members' sshd.", maximum=MAX_PORT),
         "addresses": _mapping("Where the launcher reaches each member, by its name.", address),
     }
-    return _table("A job across several targets.", properties)
+    return _table("The job's command, and how it spans several targets.", properties)
 
 
 def _describe_checks() -> Schema:

@@ -256,6 +256,7 @@ def _read_options(config: pytest.Config) -> Options:
         tier=config.getoption("envcheck_tier"),
         env=parse_env(config.getoption("envcheck_env")),
         python=config.getoption("envcheck_python"),
+        command=config.getoption("envcheck_command"),
         engine=config.getoption("envcheck_engine"),
         engine_options=config.getoption("envcheck_engine_option"),
         platform=config.getoption("envcheck_platform"),

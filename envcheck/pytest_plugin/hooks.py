@@ -55,6 +55,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="an environment variable of the job",
     )
     group.addoption("--envcheck-python", metavar="PATH", help="the job's Python, in the target")
+    group.addoption("--envcheck-command", metavar="WORDS", help="the job's command line")
 
     group.addoption("--envcheck-engine", choices=("docker", "podman"), help="the container engine")
     group.addoption(

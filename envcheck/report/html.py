@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from envcheck.core.engine import Rule
 from envcheck.core.findings import align_evidence
+from envcheck.model.job import list_job_rows
 from envcheck.model.report import InspectedTarget
 from envcheck.model.wording import format_count
 from envcheck.release import VERSION
@@ -50,6 +51,7 @@ class TargetDetails(NamedTuple):
 
     line: GridLine
     target: InspectedTarget  # the one that stands for the line
+    job: list[tuple[str, str]]
     stack: list[StackRow]
     charts: list[gpu_coverage.Chart]
     choices: list[routes.LibraryChoice]
@@ -104,6 +106,7 @@ def _list_details(overview: Overview, lines: Sequence[GridLine]) -> Iterator[Tar
             yield TargetDetails(
                 line=line,
                 target=line.fold.first,
+                job=list_job_rows(facts.job),
                 stack=list_stack_rows(facts),
                 charts=gpu_coverage.make_charts(facts, overview.matrix),
                 choices=routes.list_library_choices(facts),

@@ -8,6 +8,7 @@ from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint, Library
 from envcheck.core.facts.target import Facts
+from envcheck.model.job import list_job_rows
 from envcheck.model.report import Report
 from envcheck.model.wording import describe_route, format_count, format_list
 from envcheck.report.console import TableRow, show_list, show_table
@@ -36,6 +37,7 @@ def show_inspection(console: Console, report: Report, *, verbose: bool) -> None:
 
 def _show_facts(console: Console, facts: Facts, verbose: bool) -> None:
     show_table(console, "System", _list_system_rows(facts))
+    show_table(console, "Job", _list_job_rows(facts))
     _show_components(console, facts)
     _show_entry_points(console, facts, verbose)
     show_table(console, "Python distributions", _list_distribution_rows(facts))
@@ -64,6 +66,21 @@ def _list_system_rows(facts: Facts) -> Iterator[TableRow]:
 
     if facts.tier_limit:
         yield "Static only", facts.tier_limit
+
+
+def _list_job_rows(facts: Facts) -> Iterator[TableRow]:
+    job = facts.job
+    yield from list_job_rows(job)
+
+    details = {
+        "starts": job.programs,
+        "imports": job.imports,
+        "may import": job.optional_imports,
+        "not followed": job.unfollowed,
+    }
+    for label, names in details.items():
+        if names:
+            yield label, ", ".join(names)
 
 
 def _show_components(console: Console, facts: Facts) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
+from envcheck.model.job import list_job_rows
 from envcheck.model.report import InspectedTarget
 from envcheck.model.wording import format_count
 from envcheck.node_names import format_ranges
@@ -174,6 +175,10 @@ def _render_stacks(overview: Overview) -> str:
 def _render_stack(target: InspectedTarget, facts: Facts) -> str:
     labels = {"id": target.id, "digest": target.digest, "tier": facts.tier}
     identity = ", ".join(f"{label} {_as_code(value)}" for label, value in labels.items() if value)
+
+    job = ", ".join(f"{label} {_as_code(text)}" for label, text in list_job_rows(facts.job))
+    if job:
+        identity += f"\n\nJob: {job}"
 
     rows = "".join(_render_row(map(_as_code, row)) for row in list_stack_rows(facts))
     return f"{identity}\n\n| Component | Version | Where |\n|---|---|---|\n{rows}\n"

@@ -27,6 +27,7 @@ def add_given_secrets(redactor: Redactor, env: Mapping[str, str], matrix: Matrix
     parts = [matrix, *(when.then for when in matrix.when)]
 
     redactor.add_variables(env.items())
+    redactor.add_command_line(matrix.job.get("command", ()))
     for part in parts:
         redactor.add_variables(_list_asserted_variables(part))
         for check in part.check:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from envcheck.core.findings import Finding, Outcome, format_line
+from envcheck.model.job import list_job_rows
 from envcheck.model.report import InspectedTarget, Report
 from envcheck.model.rule_names import ALL_NODES_SUBJECT, HOST_NEEDS, NODE_DIFFERS
 from envcheck.model.wording import format_count, format_list
@@ -227,12 +228,13 @@ class _SectionPrinter:
                 yield finding.message
 
     def _show_fold(self, fold: Fold) -> None:
-        """Print the stack and the hosts of the target that stands for a fold."""
+        """Print the job, the stack and the hosts of the target that stands for a fold."""
         suffix = ""
         if len(self._section.folds) > 1:
             suffix = f" of {self._format_targets(fold.targets)}"
 
         if fold.first.facts:
+            show_table(self._console, f"Job{suffix}", list_job_rows(fold.first.facts.job))
             show_table(self._console, f"Stack{suffix}", list_stack_rows(fold.first.facts))
         show_table(self._console, f"Hosts{suffix}", _list_host_rows(self._report, fold.first))
 

@@ -22,7 +22,12 @@ from envcheck.model.report import NODES, InspectedTarget
 from envcheck.model.wording import format_count
 from envcheck.run.pool import PoolTask, run_in_parallel
 from envcheck.targets.base import BaseTarget, Target
-from envcheck.targets.saved.target import SavedRun, SavedTarget, fingerprint_check
+from envcheck.targets.saved.target import (
+    SavedRun,
+    SavedTarget,
+    fingerprint_check,
+    fingerprint_command,
+)
 
 log = logging.getLogger(__name__)
 
@@ -269,7 +274,14 @@ def _reporting_on(name: str, typed_name: str, progress: Progress) -> Iterator[Pr
 def _record_what_was_asked(facts: Facts, plan: Plan, asked_tier: Tier | None) -> Facts:
     """Store the request with the facts, since they may be saved and judged by another matrix."""
     checks = {check.name: fingerprint_check(check) for check in plan.checks}
-    asked = Asked(tier=asked_tier, imports=plan.imports, commands=plan.commands, checks=checks)
+    asked = Asked(
+        tier=asked_tier,
+        imports=plan.imports,
+        commands=plan.commands,
+        checks=checks,
+        python=plan.python,
+        command=fingerprint_command(plan.command),
+    )
     return replace(facts, asked=asked)
 
 

@@ -10,6 +10,7 @@ from envcheck.core.plan import Plan
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix, load
 from envcheck.matrix.hosts import with_hosts
+from envcheck.matrix.job import split_command
 from envcheck.model.progress import Progress
 from envcheck.plugins.loading import load_plugins
 from envcheck.rules.target_error import TARGET_ERROR
@@ -30,6 +31,7 @@ class Options:
     tier: Tier | None = None
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
+    command: str | None = None  # the job's command line
     engine: str | None = None
     engine_options: Sequence[str] = ()
     platform: str | None = None
@@ -47,8 +49,21 @@ class Options:
             matrix = load(*self.matrix, rules=list_waivable_rules())
 
         matrix = with_hosts(matrix, self.hosts)
+        self.read_command(matrix)  # an invalid one is refused before any target is opened
         log.debug("Loaded the matrix: %s", ", ".join(self.matrix) or "none was named")
         return matrix
+
+    def read_command(self, matrix: Matrix) -> tuple[str, ...]:
+        """Return the words of --command, or else of the matrix's. Raises UsageError."""
+        if self.command is None:
+            return tuple(matrix.job.get("command", ()))
+
+        try:
+            return split_command(self.command)
+        except ValueError as error:
+            raise UsageError(
+                f"--command takes a command line such as 'python train.py'; {str(error).lower()}."
+            ) from None
 
     def open(self, name: str, progress: Progress) -> Target:
         """Return the target of this name. Raises TargetError."""

@@ -155,7 +155,8 @@ def _make_plan(options: Options, matrix: Matrix) -> Plan:
     """Return what the collector is to look at. The tier is set later, for each target."""
     wanted = matrix.plan_names()
     return Plan(
-        python=options.python,
+        python=options.python or matrix.python,
+        command=options.read_command(matrix),
         env=options.env,
         imports=wanted.imports,
         conditional_imports=tuple(name for name in wanted.imports if name not in matrix.imports),

@@ -23,7 +23,11 @@ accelerator = "cuda"
 fabric = "roce"
 providers = ["bnxt_re"]
 gpus = 8
-job = { together = true, ssh_port = 12345, addresses = { "container://a" = "10.0.0.2" } }
+python = "/opt/venv/bin/python"
+job.command = ["torchrun", "train.py"]
+job.together = true
+job.ssh_port = 12345
+job.addresses = { "container://a" = "10.0.0.2" }
 agree = ["nccl"]
 imports = ["torch"]
 commands = ["mpirun"]

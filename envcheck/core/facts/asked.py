@@ -16,3 +16,5 @@ class Asked:
     commands: tuple[str, ...] = ()
     # A hash of each one's definition, which may hold a secret
     checks: dict[str, str] = field(default_factory=dict)
+    python: str | None = None  # if the user named one
+    command: str = ""  # a hash of the job's command line, if the user stated one

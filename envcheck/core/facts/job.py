@@ -40,6 +40,7 @@ class StartProblem:
     needed_by: str = ""  # the script or source line; empty for the command line itself
     near: tuple[str, ...] = ()  # where something of this name is, out of reach
     cause: Problem | None = None
+    dead_python: str = ""  # where the interpreter of the venv that is `near` links to, in vain
     user: str = ""  # who is denied
     doubt: str = ""  # why the job may start all the same
 
@@ -61,6 +62,7 @@ class Job:
     command: tuple[str, ...] = ()  # as it is given
     main: str = ""  # the script, module or program that it leads to; empty if there is no job
     python: str = ""  # the interpreter that runs `main`, if one does
+    is_python_guessed: bool = False  # code that could not be read may select another
     workdir: str = ""  # of `main`
     user: str = ""  # who runs it, if a wrapper switches to another than the target's own user
     sources: tuple[str, ...] = ()  # the application's source files that were read

@@ -1,24 +1,27 @@
 """The environment that a job really starts in, once the ENTRYPOINT has run.
 
 An ENTRYPOINT that only wraps its arguments is run around a command that prints the environment.
-One that is the application is never run. A change that could not be applied is reported, with the
-lines that make it.
+One that is the application is never run, and its changes are worked out from its text. A change
+that could not be applied is reported, with the lines that make it.
 """
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from typing import Sequence
 
 from envcheck.core.facts.target import Activation
-from envcheck.core.filesystem import FileSystem
+from envcheck.core.filesystem import FileSystem, Unreadable
 from envcheck.core.job.entrypoint import CommandAnalysis, read_command, read_wrapper
+from envcheck.core.job.expansion import is_known
 from envcheck.core.job.exports import read_exports, with_host_libraries
 from envcheck.core.job.main_process import read_main_process
 from envcheck.core.job.run_entrypoint import NotApplied, capture_environment, diagnose_failure
+from envcheck.core.job.scope import ShellState
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.process.child import ANSWER_FD, ChildResult
-from envcheck.core.redaction import Redactor
+from envcheck.core.redaction import SEARCH_VARIABLES, Redactor
 
 # Shells, container engines and envcheck set these. A change in them is not the ENTRYPOINT's doing.
 _BOOKKEEPING_VARIABLES = ("_", "SHLVL", "PWD", "OLDPWD", "HOSTNAME", "TERM", ANSWER_FD)
@@ -29,7 +32,7 @@ def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Acti
 
     With it comes a record of the ENTRYPOINT's part in them, if it has any.
     """
-    launch = replace(launch, env=_initial_environment(tree, launch, plan))
+    launch = prepare_launch(tree, launch, plan)
     command = launch.entrypoint + launch.cmd
     if not command and not launch.own_init:
         return launch, None
@@ -60,6 +63,62 @@ def activate(tree: FileSystem, launch: Launch, plan: Plan) -> tuple[Launch, Acti
         return job, _record_unapplied(command, replace(analysis, evidence=cmd_evidence), reason)
 
     return job, _record_applied(launch.entrypoint, wrapper, before=launch, after=job)
+
+
+def prepare_launch(tree: FileSystem, launch: Launch, plan: Plan) -> Launch:
+    """Return the launch with the plan's variables and command, before any of that has run."""
+    launch = replace(launch, env=_initial_environment(tree, launch, plan))
+    if plan.command and launch.kind != "container":  # whose own command has already run
+        return replace(launch, entrypoint=(), cmd=plan.command)
+    return launch
+
+
+def with_job_state(tree: FileSystem, launch: Launch, state: ShellState, *, start: Launch) -> Launch:
+    """Return the launch with the variables and directory that a command was read to leave.
+
+    `start` is the launch before that command. What was seen of it counts where the text is unclear.
+    """
+    was_observed = launch.image_env is not None
+    env = dict(launch.env)
+    for name, value in state.list_environment().items():
+        is_unclear = name in state.guessed or not is_known(value) or bool(state.unread_code)
+        if value == start.env.get(name) or (was_observed and is_unclear):
+            continue
+
+        if is_known(value):
+            env[name] = value
+        elif name in SEARCH_VARIABLES:
+            env[name] = ":".join(filter(is_known, value.split(":")))
+
+    for name in SEARCH_VARIABLES:
+        if name in start.env and name not in state.variables:
+            env.pop(name, None)
+
+    workdir = launch.workdir
+    with contextlib.suppress(Unreadable):
+        if state.workdir != start.workdir and tree.is_directory(state.workdir):
+            workdir = state.workdir
+
+    return replace(launch, env=env, workdir=workdir, image_env=launch.image_env or launch.env)
+
+
+def update_activation(
+    activation: Activation | None, state: ShellState, plan: Plan, *, before: Launch, after: Launch
+) -> Activation | None:
+    """Return the record of changes that were not run as applied, if their text tells them all."""
+    if activation is None or activation.applied or activation.failure:
+        return activation
+
+    unclear = [
+        name
+        for name in (*SEARCH_VARIABLES, *plan.variables)
+        if name in state.guessed or not is_known(state.variables.get(name, ""))
+    ]
+    if unclear or state.unread_code:
+        return activation
+
+    changed = _list_changed_variables(before, after)
+    return replace(activation, applied=True, reason="", changed=changed) if changed else None
 
 
 def wrap_as_job(
@@ -131,12 +190,16 @@ def _with_environment(launch: Launch, env: dict[str, str], workdir: str) -> Laun
     return replace(launch, env={**kept, **taken}, workdir=workdir, image_env=launch.env)
 
 
+def _list_changed_variables(before: Launch, after: Launch) -> tuple[str, ...]:
+    names = sorted({*before.env, *after.env})
+    return tuple(name for name in names if before.env.get(name) != after.env.get(name))
+
+
 def _record_applied(
     command: tuple[str, ...], analysis: CommandAnalysis, *, before: Launch, after: Launch
 ) -> Activation | None:
     """Return the record of the variables that a command changed, or None if it changed none."""
-    names = sorted({*before.env, *after.env})
-    changed = tuple(name for name in names if before.env.get(name) != after.env.get(name))
+    changed = _list_changed_variables(before, after)
     if not changed:
         return None
 

@@ -358,9 +358,7 @@ def _is_application(argv: list[str], frame: Frame) -> bool:
         return True
     if frame.is_sourced:
         return False
-
-    is_in_system = posixpath.dirname(program) in programs.SYSTEM_DIRECTORIES
-    return ("/" in program and not is_in_system) or program.startswith("$")
+    return programs.is_application(argv) or program.startswith("$")
 
 
 def _read_shebang(text: str) -> list[str]:

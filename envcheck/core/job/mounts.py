@@ -19,6 +19,20 @@ _PARENTS_OF_SOFTWARE = ("/", "/opt", "/root", "/usr")
 _SIGNS_OF_CODE = (".py", ".pyc", ".sh", ".so", "pyvenv.cfg", "conda-meta")
 
 
+def find_volume(launch: Launch, path: str) -> str:
+    """Return the directory over a path at which something is sure to be mounted, or ""."""
+    directories = list(_RUNTIME_DIRECTORIES)
+    if launch.at_rest:
+        directories += launch.volumes
+    if launch.apptainer:
+        directories += _APPTAINER_DIRECTORIES
+
+    for directory in directories:
+        if is_within(path, posixpath.normpath(directory)):
+            return directory
+    return ""
+
+
 class Mounts:
     """The places of a target at which a job may have more than the target shows."""
 
@@ -27,17 +41,7 @@ class Mounts:
         self._launch = launch
 
     def find_volume(self, path: str) -> str:
-        """Return the directory over a path at which something is sure to be mounted, or ""."""
-        directories = list(_RUNTIME_DIRECTORIES)
-        if self._launch.at_rest:
-            directories += self._launch.volumes
-        if self._launch.apptainer:
-            directories += _APPTAINER_DIRECTORIES
-
-        for directory in directories:
-            if is_within(path, posixpath.normpath(directory)):
-                return directory
-        return ""
+        return find_volume(self._launch, path)
 
     def explain(self, path: str) -> str:
         """Say why an absent file may be there at run time, or return "" if nothing suggests it.
@@ -54,6 +58,16 @@ class Mounts:
             return self._explain_from_files(path)
         except Unreadable:
             return ""
+
+    def is_mount_point(self, directory: str) -> bool:
+        """Return whether what is created in a directory may well be on a mount.
+
+        That is so for the root, and for an empty directory just below it.
+        """
+        if directory == "/":
+            return True
+        is_top_level = posixpath.dirname(directory) in ("/", "/mnt")
+        return is_top_level and not self._tree.entries(directory)
 
     def _explain_from_files(self, path: str) -> str:
         child = path

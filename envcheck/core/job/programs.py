@@ -116,6 +116,13 @@ def is_workload(argv: list[str]) -> bool:
     return bool(_WORKLOAD.fullmatch(name))
 
 
+def is_application(argv: list[str]) -> bool:
+    """Return whether a command is a workload, or a program outside the system's directories."""
+    program = argv[0]
+    is_in_system = posixpath.dirname(program) in SYSTEM_DIRECTORIES
+    return is_workload(argv) or ("/" in program and not is_in_system)
+
+
 def unwrap(argv: list[str]) -> WrappedCommand | None:
     """Return a wrapper's options and the command that it runs, or None for any other command."""
     wrapper = WRAPPERS.get(posixpath.basename(argv[0]))

@@ -11,6 +11,8 @@ from typing import Sequence
 from envcheck.core.facts.target import EntrypointFailure
 from envcheck.core.job.entrypoint import CommandAnalysis
 from envcheck.core.job.main_process import parse_environ
+from envcheck.core.job.mounts import find_volume
+from envcheck.core.job.programs import HOST_PROGRAMS
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.process.child import ChildResult, run_child
 from envcheck.core.process.protocol import find_fatal_signal, signal_name
@@ -29,6 +31,10 @@ _DUMP_WITH_CAT = ("cat", "/proc/self/cmdline", "/proc/self/environ")
 _LOADER_ERROR = re.compile(
     rb"(?m)^(\S*/)?python[\d.]*: (error while loading shared libraries|symbol lookup error)"
 )
+_CANNOT_RUN_STATUSES = (126, 127)  # a shell's, for a program that it cannot execute or find
+_DENIED = re.compile(r"Permission denied(?! \()")  # ssh adds the methods in brackets
+_FROM_OUTSIDE = re.compile(r"libcuda\.so|libnvidia-|://|/mnt/")
+_PATH = re.compile(r"/[\w./+-]+")
 _CRASH_SIGNALS = (
     signal.SIGSEGV,
     signal.SIGABRT,
@@ -93,9 +99,22 @@ def diagnose_failure(ended: ChildResult, launch: Launch, plan: Plan) -> NotAppli
         return NotApplied(reason, EntrypointFailure.CRASHED)
 
     reason = f"the ENTRYPOINT exited with status {ended.status} and did not run its command{quote}"
-    if _LOADER_ERROR.search(ended.stderr):
+    if _LOADER_ERROR.search(ended.stderr) or _is_beyond_help(ended.status, quote, launch):
         return NotApplied(reason, EntrypointFailure.CRASHED)
     return NotApplied(reason, EntrypointFailure.STOPPED)
+
+
+def _is_beyond_help(status: int | None, last_line: str, launch: Launch) -> bool:
+    """Return whether a script lacks a program or a permission that no host would give it."""
+    is_denied = _DENIED.search(last_line) is not None
+    if status not in _CANNOT_RUN_STATUSES and not is_denied:
+        return False
+    if _FROM_OUTSIDE.search(last_line) or HOST_PROGRAMS.search(last_line):
+        return False
+
+    # The first path is mostly the script's own, so only the last one is taken for the culprit.
+    paths = _PATH.findall(last_line)
+    return not (paths and find_volume(launch, paths[-1]))
 
 
 def _read_environment_with_cat(

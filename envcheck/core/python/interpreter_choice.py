@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from typing import NamedTuple
 
 from envcheck.core.context import TargetContext
+from envcheck.core.job.programs import is_python
 from envcheck.core.python.interpreter import list_ancestors
-
-_PYTHON_NAME = re.compile(r"python(\d(\.\d+[tdm]{0,2})?)?")
 
 
 class Choice(NamedTuple):
@@ -18,38 +16,25 @@ class Choice(NamedTuple):
 
 
 def choose_interpreter(context: TargetContext) -> Choice | None:
-    """Return the Python of --python, or else that of the image's command, or else that on PATH."""
+    """Return the Python of --python, or else that of the job, or else that on PATH."""
     requested = context.plan.python
     if requested:
         return Choice(context.which(requested) or requested, "--python")
 
+    job = context.job
+    if job.python:
+        return Choice(job.python, "PATH" if job.is_python_guessed else job.source)
     return _choose_from_command(context) or _choose_from_path(context)
 
 
 def _choose_from_command(context: TargetContext) -> Choice | None:
-    """Return the Python that ENTRYPOINT or CMD names, itself or in its script's first line."""
-    launch = context.launch
-    command = launch.entrypoint or launch.cmd
-    if not command:
+    """Return the Python that a command without a job names, as CMD ["python3"] does."""
+    job = context.job
+    if not job.command or not is_python(job.command[0]):
         return None
 
-    setting = "ENTRYPOINT" if launch.entrypoint else "CMD"
-    program = context.which(command[0])
-    if program is None:
-        if launch.entrypoint and _is_named_python(command[0]):
-            return Choice(command[0], setting)
-        return None
-
-    candidates = [program]
-    shebang = context.read_shebang(program)
-    if shebang:
-        candidates.append(shebang[0])
-
-    for name in filter(_is_named_python, candidates):
-        path = context.which(name)
-        if path is not None:
-            return Choice(_resolve_pyenv_shim(context, path), setting)
-    return None
+    program = context.which(job.command[0])
+    return Choice(resolve_pyenv_shim(context, program), job.source) if program else None
 
 
 def _choose_from_path(context: TargetContext) -> Choice | None:
@@ -68,15 +53,11 @@ def _choose_from_path(context: TargetContext) -> Choice | None:
     if not programs:
         return None
 
-    paths = [_resolve_pyenv_shim(context, program) for program in programs]
+    paths = [resolve_pyenv_shim(context, program) for program in programs]
     return Choice(min(paths, key=is_python2), "PATH")
 
 
-def _is_named_python(path: str) -> bool:
-    return _PYTHON_NAME.fullmatch(posixpath.basename(path)) is not None
-
-
-def _resolve_pyenv_shim(context: TargetContext, path: str) -> str:
+def resolve_pyenv_shim(context: TargetContext, path: str) -> str:
     """Return the interpreter behind a pyenv shim, or else the path as it is."""
     shim_directory, name = posixpath.split(path)
     if posixpath.basename(shim_directory) != "shims":

@@ -10,6 +10,7 @@ from typing import Iterator, NamedTuple
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
+from envcheck.core.facts.job import Job
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython, Python
 from envcheck.core.filesystem import Unreadable
@@ -137,9 +138,10 @@ def _is_bare_prompt(context: TargetContext, python: Python) -> bool:
 
 
 def _without_declared_imports(context: TargetContext) -> TargetContext:
-    """Return the context for a second interpreter. What the plan declares is for the job's."""
+    """Return the context for a second interpreter. The job and the plan are for the first."""
     other_context = copy.copy(context)
     other_context.plan = replace(context.plan, imports=())
+    other_context.job = Job()
     return other_context
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.engine import Causes
 from envcheck.core.facts.target import Activation, EntrypointFailure, Fallback
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
@@ -84,21 +85,22 @@ def _has_broken_python(case: Case) -> bool:
     return any(probe.result not in ("ok", "slow") for probe in probes)
 
 
-@rule("entrypoint-environment", tags=[Tag.BACKGROUND])
-def entrypoint_environment(case: Case) -> Iterator[Finding]:
+@rule("entrypoint-environment", explained_by=["job-start"], tags=[Tag.BACKGROUND])
+def entrypoint_environment(case: Case, causes: Causes) -> Iterator[Finding]:
     """The ENTRYPOINT fails, or activates an environment that could not be applied.
 
     Cause: An ENTRYPOINT that only wraps its arguments is run, at tier `exec`, to learn the job's
-    variables. One that starts the application is never run, so what it activates is not known. A
-    wrapper that crashes fails. One that exits or waits is `unknown`, since it may only lack a
-    secret, a volume or the network.
+    variables. One that starts the application is never run, so what it activates is known only as
+    far as its text tells. A wrapper fails if it crashes, or lacks a program or a permission. One
+    that exits otherwise or waits is `unknown`, since it may only lack a secret, a volume, a GPU or
+    the network.
 
     Fix: Fix the error shown in the ENTRYPOINT's last output, or give it what it needs with `--env`
     and `--engine-option`. Name an application's environment with `--python` and `--env`, or set it
     with ENV in the image.
     """
     activation = case.facts.activation
-    if activation is None:
+    if activation is None or (not activation.applied and causes.first_failure()):
         return
 
     evidence = [line("line", text) for text in activation.evidence]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envcheck.core.engine import Causes
+from envcheck.core.facts.job import Job
 from envcheck.core.facts.python import BY_FRAMEWORK, OtherPython, Python
 from envcheck.core.facts.target import Gap
 from envcheck.core.findings import Evidence, Finding, Outcome, line
@@ -83,7 +84,11 @@ def _find_other_failures(case: Case, causes: Causes, other: OtherPython) -> list
     shared = {known.key for known in causes.findings()}
 
     other_facts = replace(
-        case.facts, python=other.python, entry_points=other.entry_points, other_python=None
+        case.facts,
+        python=other.python,
+        entry_points=other.entry_points,
+        other_python=None,
+        job=Job(),
     )
     other_matrix = Matrix(accelerator=case.matrix.accelerator)
     other_causes = causes.in_case(Case(other_facts, other_matrix))

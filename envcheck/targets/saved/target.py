@@ -70,8 +70,8 @@ class SavedTarget(BaseTarget):
 
         A failure that was seen does not go away because less is asked now.
         """
-        if plan.env or plan.python:
-            option = "--env" if plan.env else "--python"
+        asked = self._facts.asked if isinstance(self._facts, Facts) else None
+        if option := _find_changed_option(plan, asked or Asked()):
             raise UsageError(
                 f"{self.name}: {option} cannot change saved facts. "
                 "Give it to the run that saves them."
@@ -119,6 +119,22 @@ def fingerprint_check(check: Check) -> str:
 
     text = json.dumps(fields, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
+
+
+def fingerprint_command(command: Sequence[str]) -> str:
+    """Return a hash of a stated command line, which may hold a secret, or "" for none."""
+    return fingerprint_check(Check("", tuple(command))) if command else ""
+
+
+def _find_changed_option(plan: Plan, asked: Asked) -> str:
+    """Return the option that states another job than the facts were collected for, or ""."""
+    if plan.env:
+        return "--env"
+    if plan.python and plan.python != asked.python:
+        return "the matrix's `python` or --python"
+    if plan.command and fingerprint_command(plan.command) != asked.command:
+        return "the matrix's `[job] command` or --command"
+    return ""
 
 
 def _drop_outdated_checks(facts: Facts, checks: Sequence[Check]) -> Facts:

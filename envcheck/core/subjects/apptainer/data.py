@@ -8,7 +8,6 @@ from __future__ import annotations
 
 ENV_DIRECTORY = "/.singularity.d/env"
 HOST_LIBS_DIRECTORY = "/.singularity.d/libs"  # where --nv and --rocm put the host's libraries
-RUNSCRIPT = "/.singularity.d/runscript"
 # By default the host's are mounted over the image's
 HOST_MOUNTED_DIRECTORIES = (
     "/tmp",

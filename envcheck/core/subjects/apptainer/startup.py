@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import re
-import shlex
 from dataclasses import replace
 from typing import Iterator, NamedTuple
 
@@ -18,8 +17,8 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.filesystem import FileSystem, Unreadable, is_within
 from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.job.entrypoint import read_command
+from envcheck.core.job.runscript import read_runscript
 from envcheck.core.plan import Plan
-from envcheck.core.subjects.apptainer.data import RUNSCRIPT
 from envcheck.core.subjects.context import CollectorContext
 
 MAX_LOST = 20
@@ -31,8 +30,6 @@ _SHELL_STARTUP_FILES = (
     "etc/profile.d/*.sh",
 )
 _MAY_ACTIVATE = re.compile(r"activate|PATH=")
-# The runscript of a Docker image holds its ENTRYPOINT as a quoted list of quoted words.
-_OCI_ENTRYPOINT = re.compile(r"(?ms)^OCI_ENTRYPOINT=(.*?)\nOCI_CMD=")
 
 
 class _StartupScript(NamedTuple):
@@ -179,7 +176,7 @@ def _find_startup_scripts(context: TargetContext) -> Iterator[_StartupScript]:
         yield _StartupScript("ENTRYPOINT", [*launch.entrypoint, *launch.cmd])
 
     if launch.apptainer:
-        with contextlib.suppress(Unreadable, ValueError):
+        with contextlib.suppress(Unreadable):
             runscript = _read_runscript(context.tree)
             if runscript:
                 yield runscript
@@ -198,18 +195,9 @@ def _find_activating_files(tree: FileSystem, pattern: str) -> list[str]:
 
 
 def _read_runscript(tree: FileSystem) -> _StartupScript | None:
-    text = tree.text(RUNSCRIPT)
-    if text is None:
+    runscript = read_runscript(tree)
+    if runscript is None or not runscript.entrypoint:
         return None
 
-    entrypoint = _OCI_ENTRYPOINT.search(text)
-    if entrypoint is None:
-        return _StartupScript("runscript", ["sh", RUNSCRIPT])
-
-    quoted_words = " ".join(shlex.split(entrypoint.group(1)))
-    words = shlex.split(quoted_words)
-    if not words:
-        return None
-
-    # shlex leaves the backslash before these two characters, and a shell does not.
-    return _StartupScript("ENTRYPOINT", [re.sub(r"\\([$`])", r"\1", word) for word in words])
+    source = "ENTRYPOINT" if runscript.is_from_docker else "runscript"
+    return _StartupScript(source, list(runscript.entrypoint))

@@ -1,0 +1,157 @@
+"""How findings speak of what keeps a job from starting."""
+
+import posixpath
+import re
+import shlex
+
+from envcheck.core.facts.job import StartProblem, StartProblemKind
+from envcheck.core.facts.loading import Problem
+from envcheck.model.case import Case
+from envcheck.rules.loader.obstacles import describe_obstacle
+
+_IF_MOUNTED = "If it is mounted at run time, declare its directory with VOLUME."
+_SITE_PACKAGES = re.compile(r"(.+)/lib(?:64)?/python[\d.t]+/site-packages/.+")
+
+# The cause and the fix. The fields are those of the problem, and `quoted` is its name for a shell.
+_WORDING: dict[StartProblemKind, tuple[str, str]] = {
+    "no-file": ("{name} does not exist", f"COPY it into the image. {_IF_MOUNTED}"),
+    "no-directory": (
+        "the directory {name} does not exist",
+        "Create it in the image, or correct the `cd`.",
+    ),
+    "no-attribute": (
+        "the module {name} defines no {detail}",
+        "Correct the name after the colon in the server's command.",
+    ),
+    "no-conda-environment": (
+        "there is no conda environment {name}",
+        "Correct the name, or create that environment in the image.",
+    ),
+    "no-conda-hook": (
+        "`{name} activate` is used in a shell that has not been set up for it",
+        'Put eval "$({name} shell hook)" before it, or use `{name} run -n NAME`.',
+    ),
+    "no-user": (
+        "it switches to the user {name}, and {detail}",
+        "Add that account to the image, or use a number.",
+    ),
+    "source-in-dash": (
+        "`source {name}` is run by /bin/sh, which is dash and has no `source`",
+        "Write `. {name}`, or run it with bash.",
+    ),
+    "line-endings": (
+        "{name} has Windows line endings (CRLF), which a shell takes for a part of each line",
+        r"Run: sed -i 's/\r$//' {quoted}",
+    ),
+    "relative-import": (
+        "{name} has a relative import, and is not run as a module of a package",
+        "Start it with python -m PACKAGE.MODULE, or make the import absolute.",
+    ),
+    "syntax": (
+        "{name} is not valid for the job's Python: {detail}",
+        "Correct the file, or use the release of Python that it was written for.",
+    ),
+    "unreadable": (
+        "the user {user} cannot use {detail}, because of the mode of {name}",
+        "Run: chmod a+rX {quoted}. Or install it where every user can read it.",
+    ),
+    "unwritable": (
+        "the user {user} cannot create {detail}, because it may not write to {name}",
+        "Create it in the image, and run: chown {user} {quoted_detail}",
+    ),
+}
+
+
+def describe_problem(case: Case, problem: StartProblem) -> tuple[str, str]:
+    """Return the cause of a problem, as the end of a sentence, and its fix."""
+    if problem.cause is not None:
+        return _describe_unusable_file(case, problem, problem.cause)
+    if problem.kind == "no-program":
+        return _describe_absent_program(problem)
+    if problem.kind == "no-module":
+        return _describe_missing_module(problem)
+
+    # A later release may have saved a kind that this one does not know.
+    cause, fix = _WORDING.get(problem.kind, ("{name}: {kind}", "Repair it."))
+    if problem.kind == "no-file" and problem.near:
+        fix = f"Use {problem.near[0]} in the command, or COPY it to where the command looks."
+    if problem.kind == "no-conda-hook" and problem.name == "conda":
+        fix = fix.replace("shell hook", "shell.bash hook")
+
+    values = {
+        **vars(problem),
+        "quoted": shlex.quote(problem.name),
+        "quoted_detail": shlex.quote(problem.detail),
+    }
+    return cause.format_map(values), fix.format_map(values)
+
+
+def find_environment_with(problem: StartProblem) -> str:
+    """Return the prefix of another Python that has a missing module, or ""."""
+    if problem.kind != "no-module":
+        return ""
+
+    matches = filter(None, map(_SITE_PACKAGES.fullmatch, problem.near))
+    return next((match[1] for match in matches), "")
+
+
+def _describe_unusable_file(case: Case, problem: StartProblem, cause: Problem) -> tuple[str, str]:
+    if cause.obstacle is not None:
+        return describe_obstacle(case, cause)
+
+    if cause.absence == "interpreter":
+        return (
+            f"{cause.consumer} is a script for {cause.name}, which does not exist",
+            "Install that interpreter, or correct the script's first line. A venv works only at "
+            "the path where it was made.",
+        )
+    return (
+        f"{problem.name} is no program for this image ({cause.detail})",
+        "Install a build for the image's CPU, or copy it again if it is damaged.",
+    )
+
+
+def _describe_absent_program(problem: StartProblem) -> tuple[str, str]:
+    name = problem.name
+    if "/" in name:
+        fix = f"COPY it into the image. {_IF_MOUNTED}"
+        if problem.near:
+            fix = f"Use {problem.near[0]} in the command, or COPY it to {name}."
+        return f"{name} does not exist", fix
+
+    if " " in name or name.startswith("["):
+        fix = 'Write the command as JSON, with a string for each word: CMD ["python", "app.py"].'
+    elif not problem.near:
+        fix = "Install it, or correct the command."
+    elif posixpath.basename(problem.near[0]) == name:
+        fix = f'Put it on PATH: ENV PATH="{posixpath.dirname(problem.near[0])}:$PATH"'
+    else:
+        fix = f"Use {problem.near[0]} in the command."
+    return f"{name} is not on PATH", fix
+
+
+def _describe_missing_module(problem: StartProblem) -> tuple[str, str]:
+    python = problem.detail
+    cause = f"{python} finds no module {problem.name}"
+
+    environment = find_environment_with(problem)
+    if problem.dead_python:
+        return (
+            f"{cause}. It is installed in {environment}, whose Python is a dangling symlink to "
+            f"{problem.dead_python}",
+            "Copy that interpreter into the image too, or make the environment with one that is "
+            "there.",
+        )
+    if environment:
+        return (
+            f"{cause}. It is installed in {environment}, which is not the job's environment",
+            f'Put that first on PATH: ENV PATH="{environment}/bin:$PATH". '
+            f"Or install it with {python} -m pip.",
+        )
+
+    if problem.near:
+        return cause, (
+            f"If it means {problem.near[0]}, correct its name, WORKDIR or PYTHONPATH. "
+            f"Otherwise install it with {python} -m pip."
+        )
+    return cause, f"Install its package with {python} -m pip. If it is your own, COPY it in."
