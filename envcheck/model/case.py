@@ -28,9 +28,10 @@ class Case:
 
     @property
     def declared_imports(self) -> tuple[str, ...]:
-        """The modules that the matrix's `imports` stand for, each once."""
+        """The job's modules, and those that the matrix's `imports` stand for, each once."""
         modules = [STANDS_FOR.get(name, name) for name in self.matrix.imports]
-        return tuple(dict.fromkeys([*self.facts.job.imports, *modules]))
+        job = self.facts.job
+        return tuple(dict.fromkeys([*job.imports, *job.native_imports, *modules]))
 
     @property
     def declared_packages(self) -> set[str]:

@@ -17,6 +17,7 @@ from envcheck.rules.coverage.unused import MATRIX_UNUSED, report_unused_keys
 from envcheck.rules.engine.causes import causes_first, may_explain
 from envcheck.rules.engine.conditions import judge_undecided
 from envcheck.rules.engine.errors import raise_unless_plugin, report_error
+from envcheck.rules.engine.job_unknowns import excuse_job_unknowns
 from envcheck.rules.engine.layer_blame import blame_layers
 from envcheck.rules.engine.uncertain_env import mark_uncertain
 
@@ -73,5 +74,8 @@ def start_evaluation(
 
 
 def _run_rules(case: Case, rules: Registry, on_error: ErrorHandler) -> list[Finding]:
-    findings = start_evaluation(case, rules, on_error).all_findings()
-    return mark_uncertain(findings, case.facts, rules)
+    def judge(case: Case) -> list[Finding]:
+        findings = start_evaluation(case, rules, on_error).all_findings()
+        return mark_uncertain(findings, case.facts, rules)
+
+    return excuse_job_unknowns(case, judge)

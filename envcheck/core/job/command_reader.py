@@ -7,31 +7,27 @@ job, it decides the conditions that it can, keeps the variables up to date, and 
 
 from __future__ import annotations
 
-import contextlib
 import posixpath
 import re
 from dataclasses import replace
-from typing import Iterator, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from envcheck.core.filesystem import FileSystem
 from envcheck.core.job import environments, programs
-from envcheck.core.job.calls import Action, Call, Frame
-from envcheck.core.job.changes import EnvironmentChanges
+from envcheck.core.job.calls import Action, Frame
 from envcheck.core.job.conditions import ALWAYS, MAYBE
-from envcheck.core.job.expansion import Expander, ExpansionTooLarge, Parameters
+from envcheck.core.job.expansion import Parameters
 from envcheck.core.job.flow import Position
 from envcheck.core.job.launchers import LaunchedCommand, find_launched_command
-from envcheck.core.job.mounts import Mounts
 from envcheck.core.job.programs import WrappedCommand
+from envcheck.core.job.reader import JOB_COMMAND, Reader, ShellProcess, TooLong
 from envcheck.core.job.scope import Scope
-from envcheck.core.job.script_walker import JOB_COMMAND, ScriptWalker, ShellProcess, is_dash
+from envcheck.core.job.script_walker import ScriptWalker, is_dash
 from envcheck.core.job.shell import Block, parse_script
 from envcheck.core.job.shell_builtins import Builtins
 from envcheck.core.plan import Launch
 
 MAX_DEPTH = 24
-MAX_STATEMENTS = 20_000
-MAX_CALLS = 1000
 
 _ARGV0 = re.compile(r"\$\{?0")
 _ARGV0_BEFORE_ARGUMENTS = re.compile(r'"?\$\{?0\}?"? +(?="?\$\{?@)')  # as in "$0" "$@"
@@ -44,11 +40,7 @@ class Handover(NamedTuple):
     observed: Launch | None  # what the ENTRYPOINT really leaves for it, if that was seen
 
 
-class _TooLong(Exception):
-    """A script has more statements or calls than are read."""
-
-
-class CommandReader:
+class CommandReader(Reader):
     """Reads one command line. What it learns is in its attributes."""
 
     def __init__(
@@ -60,16 +52,7 @@ class CommandReader:
         decides_conditions: bool = False,
         handover: Handover | None = None,
     ) -> None:
-        self.scope = Scope(tree, launch)
-        self.expander = Expander(self.scope)
-        self.mounts = Mounts(tree, launch)
-        self.changes = EnvironmentChanges(self.scope, watched)
-        self.functions: dict[str, Block] = {}
-        self.process = ShellProcess()
-        self.decides_conditions = decides_conditions
-
-        self.calls: list[Call] = []
-        self.is_complete = True  # it stayed within the limits
+        super().__init__(tree, launch, watched, decides_conditions=decides_conditions)
         self.runs_job_command = False
         self.runs_application = False
         self.takes_shell_string = False
@@ -79,46 +62,8 @@ class CommandReader:
 
         self._builtins = Builtins(self)
         self._handover = handover
-        self._statements_left = MAX_STATEMENTS
-
-    @contextlib.contextmanager
-    def within_limits(self) -> Iterator[None]:
-        """Leave the block if a script nests or grows without end."""
-        try:
-            yield
-        except (RecursionError, ExpansionTooLarge, _TooLong):
-            self.runs_application = True
-            self.is_complete = False
-
-    def count_statement(self) -> None:
-        self._statements_left -= 1
-        if self._statements_left < 0:
-            raise _TooLong
-
-    def record(self, action: Action, argv: list[str], frame: Frame) -> None:
-        if not self.decides_conditions or argv == ["/dev/null"]:
-            return
-        if len(self.calls) >= MAX_CALLS:
-            raise _TooLong
-        self.calls.append(Call(action, argv, frame, self.scope.state.copy()))
-
-    def may_appear(self, path: str) -> bool:
-        """Return whether an absent file may be mounted, or be made by an earlier command."""
-        name = posixpath.basename(path)
-        is_mentioned = any(name in word for call in self.calls for word in call.argv)
-        return is_mentioned or bool(self.mounts.explain(path))
-
-    @contextlib.contextmanager
-    def enter_process(self, process: ShellProcess) -> Iterator[None]:
-        """Read the block as a child process, which changes nothing for its parent."""
-        outer_process = self.process
-        self.process = process
-        with self.scope.enter_child():
-            yield
-        self.process = outer_process
 
     def read_statement(self, argv: list[str], parameters: Parameters, frame: Frame) -> float:
-        """Follow a command of a shell, and return the truth of its exit status."""
         count = self._builtins.count_assignments(argv)
         assignments, argv = argv[:count], argv[count:]
         if argv and not argv[0].startswith("$(") and not self.scope.first_file(argv[:1]):
@@ -137,7 +82,6 @@ class CommandReader:
         return self._guess_success(argv, frame) if truth is None else truth
 
     def read_program(self, argv: list[str], frame: Frame) -> None:
-        """Follow a command that is no builtin."""
         frame = self._descend(frame)
         if argv[0] == JOB_COMMAND:
             self.runs_job_command = True
@@ -166,7 +110,6 @@ class CommandReader:
                 self.runs_application = True
 
     def read_file(self, path: str, parameters: Parameters, frame: Frame) -> bool:
-        """Follow a script, and return whether it could be read."""
         code = self.scope.read_script(path)
         if code is None:
             return False
@@ -186,7 +129,7 @@ class CommandReader:
 
     def _descend(self, frame: Frame) -> Frame:
         if frame.depth >= 2 * MAX_DEPTH:  # a script takes two steps: its shell, and its text
-            raise _TooLong
+            raise TooLong
         return replace(frame, depth=frame.depth + 1)
 
     def _guess_success(self, argv: list[str], frame: Frame) -> float:

@@ -13,7 +13,7 @@ from envcheck.core.filesystem import FileSystem
 from envcheck.core.job.calls import Frame
 from envcheck.core.job.command_reader import CommandReader
 from envcheck.core.job.expansion import Parameters
-from envcheck.core.job.script_walker import JOB_COMMAND
+from envcheck.core.job.reader import JOB_COMMAND
 from envcheck.core.plan import Launch
 
 
@@ -52,7 +52,7 @@ def read_command(
         reader.read_statement(list(argv), Parameters("", []), Frame())
 
     prefix = None
-    if reader.runs_job_command and not reader.runs_application:
+    if reader.is_complete and reader.runs_job_command and not reader.runs_application:
         prefix = (*argv[:-1], *reader.argv0_padding)
 
     return CommandAnalysis(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import re
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Iterator
+from dataclasses import replace
+from typing import Iterator
 
 from envcheck.core.filesystem import DIRECTORY, FILE, Unreadable
 from envcheck.core.job import conditions, programs
@@ -14,32 +14,18 @@ from envcheck.core.job.calls import Action, Frame
 from envcheck.core.job.conditions import ALWAYS, MAYBE, NEVER, as_truth
 from envcheck.core.job.expansion import UNKNOWN_ARGUMENTS, Parameters, is_known
 from envcheck.core.job.flow import Position, Walker
+from envcheck.core.job.reader import JOB_COMMAND, Reader
 from envcheck.core.job.shell import Command, Function
-
-if TYPE_CHECKING:
-    from envcheck.core.job.command_reader import CommandReader
-
-JOB_COMMAND = "\x02"  # stands for the command line that a job gives to the ENTRYPOINT
 
 _FILE_TESTS = {"-e": None, "-f": FILE, "-d": DIRECTORY, "-r": None, "-s": FILE, "-x": None}
 _ERREXIT = re.compile(r"([-+])(?:[a-z]*e[a-z]*|[a-z]*o errexit)")
 _ALLEXPORT = re.compile(r"([-+])(?:[a-z]*a[a-z]*|[a-z]*o allexport)")
 
 
-@dataclass
-class ShellProcess:
-    """What a script shares with the files that it sources and the functions that it calls."""
-
-    is_dash: bool = False
-    exits_on_error: bool = False  # set -e
-    exports_all: bool = False  # set -a
-    is_running: float = ALWAYS  # no `exit` or `exec` has ended it
-
-
 class ScriptWalker(Walker):
     """Hands each command of a script to the reader, with its words expanded."""
 
-    def __init__(self, reader: CommandReader, parameters: Parameters, frame: Frame) -> None:
+    def __init__(self, reader: Reader, parameters: Parameters, frame: Frame) -> None:
         self._reader = reader
         self._scope = reader.scope
         self._parameters = parameters

@@ -5,17 +5,14 @@ from __future__ import annotations
 import posixpath
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from envcheck.core.job import environments, programs
 from envcheck.core.job.calls import Action, Frame
 from envcheck.core.job.changes import CONDA_PROFILES, LOAD_COMMANDS
 from envcheck.core.job.conditions import ALWAYS, MAYBE, NEVER
 from envcheck.core.job.expansion import Parameters, is_known
+from envcheck.core.job.reader import Reader
 from envcheck.core.job.tokens import Operator, tokenize
-
-if TYPE_CHECKING:
-    from envcheck.core.job.command_reader import CommandReader
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
@@ -29,7 +26,7 @@ _UNKNOWN_DIRECTORY = "/$PWD"
 class Builtins:
     """Runs builtins for a reader of commands, on its scope."""
 
-    def __init__(self, reader: CommandReader) -> None:
+    def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._scope = reader.scope
 

@@ -3,12 +3,15 @@
 import logging
 import traceback
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from envcheck.core.engine import Rule, run_guarded
 from envcheck.core.findings import Finding, Outcome
 from envcheck.rules.engine.define import finding
 
 log = logging.getLogger(__name__)
+
+RAISED = "raised"  # the code of a finding that stands for a rule's exception
 
 
 def report_error(rule: Rule, error: BaseException) -> Finding:
@@ -23,7 +26,7 @@ def report_error(rule: Rule, error: BaseException) -> Finding:
         fix = "This is a bug in envcheck. Please report it, with the traceback that --debug prints."
 
     message = f"The rule {rule.name} did not finish: it raised {describe_error(error)}."
-    return finding(subject, Outcome.UNKNOWN, message, fix=fix, declared=True)
+    return replace(finding(subject, Outcome.UNKNOWN, message, fix=fix, declared=True), code=RAISED)
 
 
 def raise_unless_plugin(rule: Rule, error: BaseException) -> Finding:
