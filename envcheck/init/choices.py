@@ -135,6 +135,7 @@ def _propose_entry_points(case: Case) -> Iterator[MatrixLine]:
     job = case.facts.job
     declared_imports = {STANDS_FOR.get(name, name) for name in case.matrix.imports}
     job_packages = [name for name in job.imports if "." not in name][:MAX_JOB_IMPORTS]
+    wanted_commands = {*LAUNCHERS, *job.programs}.difference(case.matrix.commands)
 
     imports = []
     commands = []
@@ -146,9 +147,8 @@ def _propose_entry_points(case: Case) -> Iterator[MatrixLine]:
             framework = BY_MODULE.get(entry.name)
             if entry.name in job_packages or (framework and not framework.incidental):
                 imports.append(entry.name)
-        elif entry.kind == "command" and entry.name not in case.matrix.commands:
-            if entry.name in (*LAUNCHERS, *job.programs):
-                commands.append(entry.name)
+        elif entry.kind == "command" and entry.name in wanted_commands:
+            commands.append(entry.name)
 
     if "mpirun" in commands:
         commands = [name for name in commands if name != "mpiexec"]

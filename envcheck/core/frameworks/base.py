@@ -83,6 +83,10 @@ class Framework:
     incidental = False  # it comes with another framework, and many jobs never import it
     programs: tuple[str, ...] = ()  # its commands that start a job
     launcher = ""  # the one of those that is checked whenever it is on PATH
+    # Its commands and modules that run a script, each with its options that take no value
+    script_launchers: ClassVar[Mapping[str, str]] = {}
+    # Those that run a command, each with its options that take no value, and those that take one
+    command_launchers: ClassVar[Mapping[str, tuple[str, str]]] = {}
 
     # What its import does
     imports_first: tuple[str, ...] = ()  # the frameworks that it imports first

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING, ClassVar, Mapping, Sequence
 
 from envcheck.core.compat import Literal
 from envcheck.core.facts.builds import Build
@@ -48,6 +48,12 @@ class Horovod(Framework):
     distributions = ("horovod",)
     programs = ("horovodrun",)
     launcher = "horovodrun"
+    command_launchers: ClassVar[Mapping[str, tuple[str, str]]] = {
+        "horovodrun": (
+            "verbose gloo mpi jsrun autotune disable-cache",
+            "np num-proc H hosts hostfile p ssh-port start-timeout network-interface",
+        )
+    }
 
     questions = tuple(
         (f"{name}_built", f"int(module.{name}_built())") for name in ("nccl", "cuda", "rocm", "mpi")

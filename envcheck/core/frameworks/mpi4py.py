@@ -21,6 +21,7 @@ _LIBRARY_NAMES = ("libmpi.so", "libmpi.so.12", "libmpi.so.40")
 class Mpi4py(Framework):
     module = "mpi4py.MPI"  # `import mpi4py` passes with no MPI at all
     title = "mpi4py"
+    script_launchers: ClassVar[Mapping[str, str]] = {"mpi4py": "m"}
     distributions = ("mpi4py",)
 
     alternatives = "MPI."

@@ -40,6 +40,10 @@ class Torch(Framework):
     conda_name = "pytorch"
     programs = ("torchrun",)
     launcher = "torchrun"
+    script_launchers: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("torchrun", "torch.distributed.run", "torch.distributed.launch"),
+        "m module standalone run-path use-env",
+    )
 
     import_files = ("_C.*so",)
     amdsmi_sources = ("cuda/__init__.py", "__init__.py")

@@ -9,6 +9,7 @@ from envcheck.core.filesystem import DIRECTORY, LINK, MAX_LINKS, FileInfo, FileS
 from envcheck.core.job.accounts import try_find_account
 
 READ, WRITE, EXECUTE = 4, 2, 1
+REACH = 0  # only the directories on the way to a file must be open
 
 _OWNER_SHIFT = 6
 _GROUP_SHIFT = 3
@@ -66,7 +67,7 @@ class Access:
 
     def _denies(self, path: str, permission: int) -> bool:
         info = self._tree.lstat(path)
-        return info is not None and not self._list_permissions(info) & permission
+        return info is not None and self._list_permissions(info) & permission != permission
 
     def _list_permissions(self, info: FileInfo) -> int:
         if self._account is None or info.mode is None or info.owner is None:

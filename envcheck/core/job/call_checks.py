@@ -14,7 +14,7 @@ from envcheck.core.facts.loading import Obstacle
 from envcheck.core.filesystem import Unreadable, absolute_path
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.job import programs
-from envcheck.core.job.access import EXECUTE, READ, WRITE, Access
+from envcheck.core.job.access import EXECUTE, REACH, READ, WRITE, Access
 from envcheck.core.job.accounts import NoSuchAccount, find_account
 from envcheck.core.job.calls import Action, Call
 from envcheck.core.job.doubts import Doubts
@@ -131,7 +131,7 @@ class CallChecker:
 
     def _check_program(self, name: str) -> StartProblem | None:
         if "/" in name:
-            problem = self.check_access(self.resolve(name), 0)
+            problem = self.check_access(self.resolve(name), REACH)
             if problem is not None:
                 return problem
 
@@ -141,7 +141,7 @@ class CallChecker:
         return self._check_executable(name, posixpath.normpath(path))
 
     def _check_executable(self, name: str, path: str) -> StartProblem | None:
-        problem = self.check_access(path, 0)
+        problem = self.check_access(path, REACH)
         if problem is not None:
             return problem
 
@@ -149,7 +149,7 @@ class CallChecker:
         if self._tree.is_file(path) and not self.access.find_barrier(path, READ):
             shebang = self.context.read_shebang(path)
         if shebang and shebang[0].startswith("/"):
-            problem = self.check_access(shebang[0], 0)
+            problem = self.check_access(shebang[0], REACH)
 
         return problem or self._check_kind(name, path) or self.check_access(path, EXECUTE)
 
@@ -165,7 +165,8 @@ class CallChecker:
         else:
             return None
 
-        if cause.obstacle in _RUN_BY_A_SHELL and not self.call.frame.is_direct:
+        is_run_by_shell = not self.call.frame.is_direct and not path.endswith(".py")
+        if cause.obstacle in _RUN_BY_A_SHELL and is_run_by_shell:
             return None
 
         doubt = self.doubts.explain_permissions(path) or self.doubts.explain_new_files(self.call)
@@ -188,7 +189,7 @@ class CallChecker:
 
         doubt = self.doubts.explain_search(self.call, "PATH")
         for directory in self.context.path_directories():
-            problem = self.check_access(posixpath.join(directory, name), 0)
+            problem = self.check_access(posixpath.join(directory, name), REACH)
             if problem is not None:
                 return replace(problem, doubt=problem.doubt or doubt)
 

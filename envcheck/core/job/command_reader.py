@@ -236,7 +236,8 @@ class CommandReader(Reader):
 
         interpreter = _read_shebang(text)
         names = [posixpath.basename(word) for word in interpreter]
-        if not set(names).intersection(programs.SHELLS):
+        is_python_source = path.endswith(".py") and not text.startswith("#!")
+        if is_python_source or not set(names).intersection(programs.SHELLS):
             if not frame.is_sourced:
                 self.runs_application = True
             return False

@@ -10,6 +10,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.job import programs
 
 
@@ -45,10 +46,11 @@ _LAUNCHERS = {
         flags="l label u unbuffered v verbose K kill-on-bad-exit exclusive overlap exact pty",
         singles="n ntasks N nodes c cpus-per-task G gpus p partition t time w J o e D chdir mpi",
     ),
-    "horovodrun": Launcher(
-        flags="verbose gloo mpi jsrun autotune disable-cache",
-        singles="np num-proc H hosts hostfile p ssh-port start-timeout network-interface",
-    ),
+    **{
+        name: Launcher(*options)
+        for framework in FRAMEWORKS
+        for name, options in framework.command_launchers.items()
+    },
     "chrt": Launcher(flags="b f i o r batch fifo idle other rr", operands=1),
     "ionice": Launcher(flags="t", singles="c n"),
     "numactl": Launcher(flags="l localalloc a all", singles="N m C i p cpunodebind membind"),

@@ -11,6 +11,7 @@ import shlex
 from typing import Mapping, NamedTuple
 
 from envcheck.core.compat import Literal
+from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.job.expansion import is_known
 
 # An "import" is a module that a server imports. "unknown" is code that cannot be told.
@@ -37,7 +38,6 @@ class _Launcher(NamedTuple):
 
 
 # From each one's own --help. An option that is not listed is taken to have a value.
-_TORCHRUN = _Launcher("m module standalone run-path use-env")
 _ACCELERATE = _Launcher(
     """m module q quiet cpu multi-gpu tpu ipex use-deepspeed use-fsdp use-megatron-lm use-xpu debug
     same-network dynamo-use-fullgraph dynamo-use-dynamic enable-cpu-affinity"""
@@ -53,14 +53,17 @@ _SERVER = _Launcher(
 )
 # By the name of the console script, or of the module
 _LAUNCHERS = {
-    **dict.fromkeys(("torchrun", "torch.distributed.run", "torch.distributed.launch"), _TORCHRUN),
+    **{
+        name: _Launcher(flags)
+        for framework in FRAMEWORKS
+        for name, flags in framework.script_launchers.items()
+    },
     **dict.fromkeys(("accelerate-launch", "accelerate.commands.launch"), _ACCELERATE),
     "accelerate": _ACCELERATE._replace(subcommand="launch"),
     **dict.fromkeys(("deepspeed", "ds", "deepspeed.launcher.runner"), _DEEPSPEED),
     **dict.fromkeys(("uvicorn", "gunicorn", "hypercorn", "daphne", "granian"), _SERVER),
     "waitress-serve": _SERVER,
     "streamlit": _Launcher(subcommand="run"),
-    "mpi4py": _Launcher("m"),
     "cProfile": _Launcher("m"),
     "debugpy": _Launcher("m wait-for-client"),
 }

@@ -57,7 +57,7 @@ def test_what_does_not_keep_it_from_starting(root, files):
         ({"main.py": "import a", "a.py": "x = 1".encode("utf-16")}, ["UTF-16"]),
         (
             {
-                "main.py": f"import os, sys\nsys.path.insert(0, os.path.join({HERE}, 'x'))\nimport a",
+                "main.py": f"import os, sys\nsys.path.insert(0, {HERE} + '/x')\nimport a",
                 "x/a.py": "import gone",
             },
             ["no module gone", "/app/x/a.py:1"],
