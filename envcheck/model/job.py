@@ -37,8 +37,8 @@ def list_job_rows(job: Job) -> list[tuple[str, str]]:
 def _describe_main(job: Job) -> str:
     if job.main:
         return job.main
-    if any(not problem.doubt for problem in job.problems):
+    if any(problem.is_fatal for problem in job.problems):
         return "nothing, since it cannot start"
-    if job.problems or job.unfollowed:
+    if job.unfollowed or any(problem.doubt for problem in job.problems):
         return "not known"
     return "no job, so all GPU and MPI code is checked"

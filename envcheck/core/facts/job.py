@@ -42,7 +42,12 @@ class StartProblem:
     cause: Problem | None = None
     dead_python: str = ""  # where the interpreter of the venv that is `near` links to, in vain
     user: str = ""  # who is denied
-    doubt: str = ""  # why the job may start all the same
+    doubt: str = ""  # why the file may be there, or be usable, at run time
+    is_survived: bool = False  # it stops one step of a script, which then goes on
+
+    @property
+    def is_fatal(self) -> bool:
+        return not self.doubt and not self.is_survived
 
 
 @dataclass(frozen=True)

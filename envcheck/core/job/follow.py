@@ -124,7 +124,7 @@ def check_user_access(context: TargetContext, route: Route, entries: Iterable[En
     """
     job = context.job
     access = Access(context.tree, job.user)
-    if not access.is_restricted or job.problems:
+    if not access.is_restricted or any(problem.is_fatal for problem in job.problems):
         return
 
     needed = {*job.imports, *job.programs, *context.plan.imports, *context.plan.commands}
@@ -140,7 +140,7 @@ def check_user_access(context: TargetContext, route: Route, entries: Iterable[En
                 problem = StartProblem(
                     "unreadable", barrier, path, needed_by=entry.label, user=job.user, doubt=doubt
                 )
-                context.job = replace(job, problems=(problem,))
+                context.job = replace(job, problems=(*job.problems, problem))
                 return
 
 
@@ -193,7 +193,7 @@ def _find_user(tree: FileSystem, launch: Launch, route: Route) -> str:
 def _describe_route(context: TargetContext, route: Route, job: Job) -> Job:
     job = replace(
         job,
-        problems=tuple(route.problems[:MAX_NOTES]),
+        problems=tuple(route.problems[-MAX_NOTES:]),
         unfollowed=tuple(dict.fromkeys(route.unfollowed))[:MAX_NOTES],
     )
     main = route.main
@@ -249,13 +249,21 @@ def _read_step(
 ) -> list[str]:
     """Read the code of one step, and return notes on what could not be followed."""
     reader = ApplicationReader(application, search, is_main=is_main)
+    problem_count = len(application.problems)
+
     for code in step.code:
         is_lost = code.kind == "script" and not is_known(step.checker.resolve(code.target))
         if code.kind == "unknown" or is_lost:
             application.is_open_ended = True
             return [f"the code that {posixpath.basename(step.path)} runs is not known"]
 
-        reader.read(code, is_optional=not step.is_required)
+        reader.read(code, is_optional=not step.checker.call.is_certain)
+
+    if not step.is_required:
+        new_problems = application.problems[problem_count:]
+        application.problems[problem_count:] = [
+            replace(problem, is_survived=True) for problem in new_problems if not problem.doubt
+        ]
 
     if is_main:  # a framework is imported for real, even where the job starts in it
         for framework in search.list_adopted_frameworks():

@@ -260,6 +260,9 @@ class Builtins:
         prefix = posixpath.dirname(posixpath.dirname(path))
         is_activation = posixpath.basename(path) == "activate"
 
+        if not is_known(path) and not self._may_name_a_file(path):
+            return
+
         if scope.read_script(scope.absolute_path(path)) is None:
             if not is_activation or not is_known(path) or self._reader.may_appear(path):
                 environments.mark_unread(scope, f"source {path}")
@@ -273,6 +276,17 @@ class Builtins:
         else:
             own_parameters = replace(parameters, arguments=arguments or parameters.arguments)
             self._source_file(path, own_parameters, frame)
+
+    def _may_name_a_file(self, path: str) -> bool:
+        """Return whether some file starts as a path does, whose last name is partly unknown."""
+        known, rest = re.split("[$`]", path, maxsplit=1)
+        directory, start = posixpath.split(known)
+        if not directory or "/" in rest or self._reader.mounts.find_volume(directory):
+            return True
+
+        ending = re.search(r"[)}]([\w.-]*)$", rest)
+        pattern = f"{start}*{ending[1] if ending else ''}"
+        return bool(self._scope.glob(self._scope.absolute_path(directory), pattern))
 
     def _activate_venv(self, script: str, parameters: Parameters, frame: Frame) -> None:
         """Read a venv's script, which may name the directory that the venv was moved from."""

@@ -46,7 +46,7 @@ class Route:
     @property
     def is_blocked(self) -> bool:
         """Whether the job surely does not start."""
-        return any(not problem.doubt for problem in self.problems)
+        return any(problem.is_fatal for problem in self.problems)
 
 
 def follow_command(context: TargetContext, argv: list[str], handover: Handover | None) -> Route:
@@ -82,16 +82,21 @@ class _RouteBuilder:
                 return Route(problems=route.problems[-1:])
             self._doubts.add(call)
 
-        if route.main is None and route.steps and not route.problems and not route.unfollowed:
+        if not route.unfollowed and self._has_choice():
             route.unfollowed.append("its script chooses the program at run time")
 
         last_calls = [call for call in self._calls if call.frame.is_last or call.frame.is_final]
         route.ends_in_main = not any(map(_is_idle, last_calls))
         return route
 
+    def _has_choice(self) -> bool:
+        """Return whether a program of the job stands under a condition, and none is sure."""
+        is_chosen = [not call.is_certain for call in self._calls if _is_part_of_job(call)]
+        return self._main_call is None and any(is_chosen)
+
     def _visit(self, call: Call) -> None:
-        is_required = call is self._main_call or _is_vital(call)
         is_job = _is_part_of_job(call)
+        is_required = _is_vital(call) or (is_job and self._is_main_or_beside_it(call))
         if not is_required and not is_job:
             return
 
@@ -110,8 +115,17 @@ class _RouteBuilder:
             self._route.unfollowed.append(f"{error.path} cannot be read: {error.reason}")
             return
 
-        if problem is not None and is_required:
-            self._route.problems.append(replace(problem, needed_by=call.frame.file))
+        if problem is None or not call.is_certain or (problem.doubt and not is_required):
+            return
+        problem = replace(problem, needed_by=call.frame.file, is_survived=not is_required)
+        self._route.problems.append(problem)
+
+    def _is_main_or_beside_it(self, call: Call) -> bool:
+        """Return whether a call is the main one, or one of the servers that a script waits for."""
+        main = self._main_call
+        if main is None or not call.is_certain:
+            return False
+        return call is main or (call.frame.is_background and main.frame.is_background)
 
     def _check(self, checker: CallChecker) -> StartProblem | None:
         call = checker.call

@@ -22,8 +22,9 @@ def job_start(case: Case) -> Iterator[Finding]:
 
     Cause: ENTRYPOINT and CMD, Apptainer's runscript or `--command` lead to a program, script,
     directory or module that is absent, cannot be run, or is closed to the job's user. The scripts
-    and the application's own files are read, and never run. What a mount or an earlier step may
-    provide is listed as not checked, and so is a command that cannot be followed.
+    and the application's own files are read, and never run. A step whose failure its script
+    survives is a warning. What a mount or an earlier step may provide is listed as not checked, and
+    so is a command that cannot be followed.
 
     Fix: Repair what the finding names. If the cluster runs another command, state it with
     `--command`, or with `command` under `[job]` in the matrix.
@@ -56,7 +57,7 @@ def _is_reported_as_command(case: Case, problem: StartProblem) -> bool:
 def _group_problems(case: Case, problems: list[StartProblem]) -> list[list[StartProblem]]:
     """Return the problems by cause. The modules of one environment that is off PATH have one."""
     groups: dict[object, list[StartProblem]] = {}
-    for problem in problems:
+    for problem in sorted(problems, key=lambda problem: problem.is_survived):
         waivers = case.matrix.find_waivers("job-start", problem.name)
         cause = find_environment_with(problem) or problem.name
         groups.setdefault((cause, waivers), []).append(problem)
@@ -73,10 +74,17 @@ def _report_failure(case: Case, group: list[StartProblem]) -> Finding:
     if others:
         evidence.append(line("also", format_list(others, most=5)))
 
+    if problem.is_survived:
+        outcome = Outcome.WARN
+        message = f"A step of the job fails, and its script goes on without it: {cause}."
+    else:
+        outcome = Outcome.FAIL
+        message = f"The job cannot start: {cause}."
+
     return finding(
         subject=problem.name,
-        outcome=Outcome.FAIL,
-        message=f"The job cannot start: {cause}.",
+        outcome=outcome,
+        message=message,
         evidence=evidence,
         fix=fix,
         subjects=[problem.name, *others],

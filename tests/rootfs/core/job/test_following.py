@@ -50,7 +50,6 @@ def assert_not_checked(job, *words):
         (f"{ACTIVATE}\npython serve.py &\nwait", []),
         (f"{ACTIVATE}\nexec env A=b nice -n 1 timeout -s KILL 9 python serve.py", []),
         (f"set -e\n{ACTIVATE}\ngone || true\nif gone; then :; fi\n((n = 1))\npython serve.py", []),
-        (f"{ACTIVATE}\n/app/optional.sh\npython absent.py\nexec python serve.py", []),
         (f"set -e\n{ACTIVATE}\ncommand -v gone && gone\npython serve.py", []),
     ],
 )
@@ -174,6 +173,18 @@ def test_what_may_be_there_at_run_time_is_not_checked(root, cmd, settings, reaso
     root.write("/opt/bin/git", "#!/bin/true\n")
     root.env["PATH"] += ":/opt/bin"
     assert_not_checked(root.follow(cmd, **settings), reason)
+
+
+@pytest.mark.parametrize("step", ["/app/gone.sh", "python gone.py", "python warm.py &"])
+def test_a_step_that_the_script_survives_is_a_warning(root, step):
+    root.add({"warm.py": "import gone"})
+    write_entry(root, f"{step}\nexec python serve.py")
+    assert root.starts(ENTRY)
+    assert [finding.outcome for finding in judge_job(root.follow(ENTRY))] == [Outcome.WARN]
+
+    write_entry(root, f"set -e\n{step.rstrip('&')}\nexec python serve.py")
+    assert not root.starts(ENTRY)
+    assert_fails(root.follow(ENTRY), "gone")
 
 
 def test_a_script_that_wants_a_secret_is_followed_past_its_check(root):
