@@ -26,6 +26,7 @@ from envcheck.core.python.module_files import check_source
 
 MAX_FILES = 2000
 MAX_BYTES = 12 << 20
+MAX_TOOL_BYTES = 2 << 20  # of a package from an index, which the user cannot make smaller
 MAX_FILE_BYTES = 1 << 20
 MAX_PROBLEMS = 20
 MAX_SUBMODULES = 5  # that are imported for real, of each third-party package
@@ -159,11 +160,14 @@ class ApplicationReader:
 
         info = self._tree.stat(file.path)
         size = info.size if info else 0
-        has_room = len(application.sources) < MAX_FILES and application.bytes_read < MAX_BYTES
+        is_tool = self._search.has_installed_tool
+        max_bytes = MAX_TOOL_BYTES if is_tool else MAX_BYTES
+        has_room = len(application.sources) < MAX_FILES and application.bytes_read < max_bytes
+
         if file.path.endswith(".pyc"):
             application.is_open_ended = True
         elif size > MAX_FILE_BYTES or not has_room:
-            application.is_too_large = True
+            application.is_too_large |= not is_tool
             self._search.add_hook(f"{file.path}, which was not read,")
         else:
             application.bytes_read += size
@@ -201,6 +205,8 @@ class ApplicationReader:
                 yield from self._follow_import(file, event)
 
     def _report_unparsed(self, file: _File, source: sources.Source) -> None:
+        self._search.add_hook(f"{file.path}, which does not parse here,")
+
         # Only a parser of the job's own release can tell that the job's would refuse it too.
         is_text_known = file.path != "python -c" or is_known(self._checker.call.argv[-1])
         is_sure = source.is_invalid and self._search.has_same_syntax and is_text_known

@@ -17,7 +17,7 @@ from envcheck.core.facts.target import Activation
 from envcheck.core.filesystem import FileSystem, Unreadable
 from envcheck.core.job.access import READ, Access
 from envcheck.core.job.activation import activate, prepare_launch, update_activation, with_job_state
-from envcheck.core.job.application import MAX_FILES, Application, ApplicationReader
+from envcheck.core.job.application import Application, ApplicationReader
 from envcheck.core.job.command_reader import Handover
 from envcheck.core.job.entrypoint import read_wrapper
 from envcheck.core.job.expansion import is_known
@@ -279,7 +279,7 @@ def _describe_unread_sources(application: Application) -> list[str]:
         more = f", nor do {len(others)} more files" if others else ""
         notes.append(f"its source does not parse here ({first}){more}")
     if application.is_too_large:
-        notes.append(f"its source is too large to be read whole (the limit is {MAX_FILES} files)")
+        notes.append("its source is too large to be read whole")
     return notes
 
 

@@ -137,21 +137,20 @@ class ModuleSearch:
             return True
 
         exists = self.find(f"{package_name}.{child}") is not None
-        if not self.is_own(package):
-            return False if exists else None
-        if not package.file.endswith(".py"):
-            return False if exists else None
-
-        text = self._read_text(package.file)
-        if exists:
-            return not _may_bind(text, child)
-        return None if sources.may_define(_without_own_import(text, child), child) else True
+        if self.is_own(package) and not self._may_bind(package.file, child):
+            return True
+        return False if exists else None
 
     def is_provided_without_file(self, name: str) -> bool:
         """Return whether a module that is in no directory can be imported all the same."""
         if name == "distutils":  # setuptools brings it back
             return self.find("_distutils_hack") is not None
-        return "." not in name and stdlib.may_be_built_in(self.python, name)
+        if "." not in name:
+            return stdlib.may_be_built_in(self.python, name)
+
+        # An extension makes submodules of its own, as those built with pybind11 do.
+        parent = self.find(name.rpartition(".")[0])
+        return parent is not None and parent.is_extension
 
     def may_come_from_hook(self, name: str) -> bool:
         """Return whether only the interpreter's start-up hooks may provide a missing module."""
@@ -202,6 +201,14 @@ class ModuleSearch:
         if path not in self._texts:
             self._texts[path] = self._tree.text(path) or ""
         return self._texts[path]
+
+    def _may_bind(self, init_file: str, name: str) -> bool:
+        """Return whether a package may give a name another value than its submodule."""
+        if not init_file.endswith(".py"):
+            return True
+
+        own_import = rf"(?m)^from \. import [\w, ]*\b{re.escape(name)}\b[\w, ]*$"
+        return sources.may_define(re.sub(own_import, "", self._read_text(init_file)), name)
 
     def _may_set_path(self, settings: str) -> bool:
         """Return whether a server's settings may say where the application is."""
@@ -350,13 +357,3 @@ def _find_root(module: Module) -> str:
     for _ in module.name.split("."):
         path = posixpath.dirname(path)
     return path
-
-
-def _may_bind(text: str, name: str) -> bool:
-    """Return whether a package's source may give a name a value other than the submodule."""
-    return sources.may_define(_without_own_import(text, name), name)
-
-
-def _without_own_import(text: str, name: str) -> str:
-    """Return a package's source without an unconditional `from . import name`."""
-    return re.sub(rf"(?m)^from \. import [\w, ]*\b{re.escape(name)}\b[\w, ]*$", "", text)

@@ -105,11 +105,7 @@ def read_source(data: bytes, paths: PathEvaluator, *, is_main: bool, with_writes
 
 def may_define(text: str, name: str) -> bool:
     """Return whether a module of this source may have an attribute."""
-    return re.search(rf"\b{re.escape(name)}\b", text) is not None or may_make_names(text)
-
-
-def may_make_names(text: str) -> bool:
-    return _MAKES_NAMES.search(text) is not None
+    return re.search(rf"\b{re.escape(name)}\b", text) is not None or bool(_MAKES_NAMES.search(text))
 
 
 def _parse(source: bytes | str) -> ast.Module:
@@ -121,13 +117,18 @@ def _parse(source: bytes | str) -> ast.Module:
 def _search_imports(text: str) -> Iterator[Event]:
     """Yield the imports of a source that does not parse. An indented one is conditional."""
     code = _STRING_OR_COMMENT.sub(lambda match: "\n" * match.group().count("\n"), text)
-    yield Hook(line=1)  # for what the pattern misses
 
+    line = 1
+    position = 0
     for match in _IMPORT_LINE.finditer(code):
+        line += code.count("\n", position, match.start())
+        position = match.start()
         try:
             (statement,) = _parse(match[2]).body
         except (SyntaxError, ValueError):
             continue
+
+        statement.lineno = line
         yield from _list_imports(statement, is_conditional=bool(match[1]))
 
 

@@ -35,6 +35,9 @@ def job_start(case: Case) -> Iterator[Finding]:
     for group in _group_problems(case, [problem for problem in problems if not problem.doubt]):
         yield _report_failure(case, group)
 
+    if any(problem.is_fatal for problem in job.problems):
+        return
+
     doubtful = [problem for problem in problems if problem.doubt]
     if doubtful or job.unfollowed:
         yield _report_not_checked(case, doubtful)

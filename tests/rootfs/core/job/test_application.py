@@ -100,6 +100,9 @@ def test_a_compiled_module_hides_its_source(root):
     job = root.follow(MAIN)
     assert (job.problems, job.native_imports, job.is_application_read) == ((), ("fast",), False)
 
+    root.add({"main.py": "import fast.made_in_c"})
+    assert root.follow(MAIN).problems == ()
+
 
 @pytest.mark.parametrize("command", [["tool"], ["python", "-m", "tool.cli"]])
 def test_an_application_in_site_packages(root, command):
