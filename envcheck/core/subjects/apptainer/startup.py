@@ -91,6 +91,12 @@ def find_lost_files(collector: CollectorContext, env: dict[str, str]) -> tuple[L
     """
     context = collector.context
 
+    # What only the image's own command needs is lost together with that command.
+    named = (*context.plan.imports, *context.plan.commands)
+    entries = [
+        entry for entry in collector.entries if entry.origin != "declared" or entry.name in named
+    ]
+
     lost: dict[tuple[str, str], Lost] = {}
     for variable in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
         image_directories = env.get(variable, "").split(":")
@@ -99,7 +105,7 @@ def find_lost_files(collector: CollectorContext, env: dict[str, str]) -> tuple[L
             if not directory.startswith("/") or directory in image_directories:
                 continue
 
-            for entry in collector.entries:
+            for entry in entries:
                 if variable == "PATH":
                     file = _command_only_in(context, entry, directory, image_directories)
                 elif variable == "LD_LIBRARY_PATH":
