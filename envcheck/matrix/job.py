@@ -33,10 +33,11 @@ def split_command(text: str) -> tuple[str, ...]:
     As in a Dockerfile, it may be a JSON list. One that needs a shell gets one.
     """
     text = text.strip()
+    document = None
     with contextlib.suppress(ValueError, RecursionError):
-        words = json.loads(text)
-        if isinstance(words, list) and all(isinstance(word, str) for word in words):
-            return _check_words(words)
+        document = json.loads(text)
+    if isinstance(document, list) and all(isinstance(word, str) for word in document):
+        return _check_words(document)
 
     words = _check_words(shlex.split(text))
     unquoted = _SINGLE_QUOTED_OR_PLAIN.sub("", text)

@@ -118,6 +118,7 @@ def test_a_framework_off_path_does_not_meet_the_matrix(root):
 )
 def test_a_python_that_the_job_uses_stays_the_jobs(root, cmd, imports, expected):
     install_torch(root, make_venv(root), broken=True)
+    root.write("/serve.py")
     launch = Launch("image", {"PATH": DOCKER_PATH}, cmd=cmd)
     facts = collect(
         DirectoryFileSystem(str(root.folder)), launch, Plan(imports=imports), lambda step: None
