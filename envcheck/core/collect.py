@@ -16,7 +16,8 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Facts, GapTopic, Settings, System
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.job.activation import activate
+from envcheck.core.job.follow import check_user_access, read_application, redact_job, start_job
+from envcheck.core.job.steps import Route
 from envcheck.core.loader import search_path
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
 from envcheck.core.loader.inventory import Inventory
@@ -48,21 +49,24 @@ T = TypeVar("T")
 
 def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[str], None]) -> Facts:
     """Return the facts of a target. `progress` is called with a few words for each step."""
-    launch, activation = activate(tree, launch, plan)
-    context = TargetContext(tree, launch, plan, progress)
+    context, activation, route = start_job(tree, launch, plan, progress)
+    launch = context.launch
+
+    facts = _examine_target(context, route)
+    check_user_access(context, route, facts.entry_points)
 
     facts = replace(
-        _examine_target(context),
+        facts,
         tier=plan.tier,
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,
         activation=activation,
-        job=context.job,
+        job=redact_job(context.job, launch.env),
     )
     return without_secrets(facts, _without_package_names(launch.env, facts))
 
 
-def _examine_target(context: TargetContext) -> Facts:
+def _examine_target(context: TargetContext, route: Route) -> Facts:
     packages = Packages(context)
     located_python = python.locate(context)
     ld_conf_dirs = search_path.read_configured_directories(context)
@@ -73,6 +77,13 @@ def _examine_target(context: TargetContext) -> Facts:
     if located_python is None:
         stack = python.examine_without_python(context, analyzer)
     else:
+        read_application(
+            context,
+            route,
+            python=located_python.python,
+            path=located_python.path,
+            other_sites=list(inventory.site_directories),
+        )
         stack = python.examine(
             context=context,
             inventory=inventory,

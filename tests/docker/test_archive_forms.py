@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -126,7 +127,8 @@ def test_user_and_entrypoint_count(image, tmp_path):
     def closed(folder):
         shutil.copytree(image.root, folder, symlinks=True)
         (folder / "opt/conda").chmod(0o700)
-        return tar({".": folder, "start": '#!/bin/sh\nexport LD_PRELOAD=/opt/x.so\nexec "$@"\n'})
+        start = '#!/bin/sh\nexport LD_PRELOAD=/opt/x.so\nexec "$@"\n'
+        return tar({".": folder, "start": start, "bin/sh": Path("/bin/sh").resolve()})
 
     layers, env = [closed(tmp_path / "root")], ["LD_LIBRARY_PATH=/opt/conda/lib"]
 

@@ -116,4 +116,4 @@ def test_the_working_directory_and_the_entrypoint_say_what_the_job_is(images, tm
         "validate", images.derive("bookworm", entrypoint=["/opt/venv/bin/python", "train.py"])
     )
     assert done.returncode == 1
-    assert "no Python at /opt/venv/bin/python" in done.stdout
+    assert "/opt/venv/bin/python does not exist" in done.stdout

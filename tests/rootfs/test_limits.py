@@ -6,6 +6,7 @@ import resource
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support.archives import Link, saved, tar, write
 from tests.support.files import Files
@@ -113,6 +114,7 @@ def includes(folder):
 
 def with_entrypoint(folder, script):
     files = {"usr/bin": None, "entry.sh": f'#!/bin/sh\nexport PATH=/opt/bin\n{script}\nexec "$@"\n'}
+    files["bin/sh"] = Path("/bin/sh").resolve()
     return [write(folder / "a.tar", saved([tar(files)], Entrypoint=["/entry.sh"])), "-v"]
 
 

@@ -21,8 +21,8 @@ from envcheck.core.job.module_search import ModuleSearch
 from envcheck.core.job.path_values import PathEvaluator
 from envcheck.core.job.python_commands import Code
 from envcheck.core.job.sources import Event, Import
-from envcheck.core.python.importer import Module
 from envcheck.core.python.module_files import check_source
+from envcheck.core.python.modules import Module
 
 MAX_FILES = 2000
 MAX_BYTES = 12 << 20

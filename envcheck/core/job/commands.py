@@ -1,7 +1,4 @@
-"""Commands as entry points.
-
-They are those that the plan names, launchers, and the image's own if it is of the GPU stack.
-"""
+"""Commands as entry points: the job's programs, those that the plan names, and launchers."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Origin
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
-from envcheck.core.frameworks.ecosystem import LAUNCHERS, SSH_LAUNCHERS, STACK_LIBRARIES
+from envcheck.core.frameworks.ecosystem import LAUNCHERS, SSH_LAUNCHERS
 from envcheck.core.job.execution import CannotStart, find_program, find_unusable
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.simulation import LoadSimulation
@@ -61,20 +58,7 @@ def _discover_commands(context: TargetContext) -> list[str]:
         if set(names) & set(SSH_LAUNCHERS) and context.which("ssh"):
             names.append("ssh")
 
-        for argv in (context.launch.entrypoint, context.launch.cmd):
-            if argv and _is_gpu_program(context, argv[0]):
-                names.append(argv[0])
-
     return names
-
-
-def _is_gpu_program(context: TargetContext, name: str) -> bool:
-    binary = context.binaries.get(context.which(name) or "/")
-    if not binary:
-        return False
-    if any(map(STACK_LIBRARIES.match, binary.elf.needed)):
-        return True
-    return ".nv_fatbin" in binary.sections or ".hip_fatbin" in binary.sections
 
 
 def _simulate_start(

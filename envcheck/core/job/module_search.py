@@ -19,9 +19,10 @@ from envcheck.core.job.call_checks import MAX_NEAR, CallChecker
 from envcheck.core.job.expansion import is_known
 from envcheck.core.job.python_commands import Code
 from envcheck.core.python import sys_path
-from envcheck.core.python.importer import Importer, Module
+from envcheck.core.python.importer import Importer
 from envcheck.core.python.interpreter import Interpreter
 from envcheck.core.python.module_files import check_kind
+from envcheck.core.python.modules import Module
 from envcheck.core.python.sys_path import SysPath
 
 MAX_ADDED_DIRECTORIES = 50

@@ -6,8 +6,9 @@ import re
 
 from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import is_within
-from envcheck.core.python.importer import Importer, Module
+from envcheck.core.python.importer import Importer
 from envcheck.core.python.interpreter import Interpreter
+from envcheck.core.python.modules import Module
 
 # CPython's modules in C, any of which a build may have in the interpreter itself. So may those
 # whose names start with an underscore.

@@ -12,6 +12,7 @@ from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import PYTHON_VARIABLES, failures_rest_on
+from envcheck.rules.job.setup import may_lack_job_setup
 from envcheck.rules.loader.fault_findings import explains_import
 from envcheck.rules.loader.faults import find_faults
 from envcheck.rules.python.entry_points import find_obstacle, report_not_gathered, report_obstacle
@@ -198,9 +199,17 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
     if others:
         evidence.append(line("also", format_list(others, most=5)))
 
+    outcome = Outcome.FAIL if case.relies_on(entry) else Outcome.WARN
+    if outcome is Outcome.FAIL and all(may_lack_job_setup(case, other) for other in group):
+        outcome = Outcome.UNKNOWN
+        fix = (
+            "It may only lack a secret, a setting or the network that the job has. Give that with "
+            "--env, or list the module under `imports` to require that it imports without."
+        )
+
     return finding(
         subject=entry.name,
-        outcome=Outcome.FAIL if case.relies_on(entry) else Outcome.WARN,
+        outcome=outcome,
         message=f"{entry.label} {behavior}{case.matrix.note_for(entry.name)}",
         evidence=evidence,
         fix=fix,

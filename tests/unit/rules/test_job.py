@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import pytest
+
 from envcheck.core.facts.job import Job, StartProblem
-from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
 from envcheck.matrix import Matrix
@@ -37,3 +39,28 @@ def test_an_unknown_blocks_only_if_the_user_asked():
     for matrix in (Matrix(), Matrix(imports=("hooked",))):
         (unknown,) = [finding for finding in evaluate(facts, matrix) if finding.subject == "hooked"]
         assert (unknown.outcome, unknown.blocks()) == (Outcome.UNKNOWN, bool(matrix.imports))
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        ("KeyError: 'DISPLAY'", Outcome.UNKNOWN),
+        ("OSError: Could not find kaggle.json. Or use the environment method.", Outcome.UNKNOWN),
+        ("AppRegistryNotReady: Apps aren't loaded yet.", Outcome.UNKNOWN),
+        (
+            "URLError: <urlopen error [Errno -3] Temporary failure in name resolution>",
+            Outcome.UNKNOWN,
+        ),
+        ("ImportError: cannot import name 'get_token' from 'hub'", Outcome.FAIL),
+        ("AttributeError: module 'numpy' has no attribute 'float'", Outcome.FAIL),
+    ],
+)
+def test_an_import_that_may_only_lack_what_the_job_sets_up(error, outcome):
+    entry = EntryPoint(
+        "sdk", "import", "declared", "/sdk.py", probe=Probe("exception", error=error)
+    )
+    facts = Facts(tier="exec", entry_points=(entry,), job=replace(JOB, imports=("sdk",)))
+
+    (followed,) = findings_of(["python-import"], facts, Matrix())
+    (declared,) = findings_of(["python-import"], facts, Matrix(imports=("sdk",)))
+    assert (followed.outcome, declared.outcome) == (outcome, Outcome.FAIL)
