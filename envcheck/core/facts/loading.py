@@ -74,7 +74,7 @@ Need = Literal[
 ]
 
 # What native code has to do with the GPU or MPI. "framework" is a framework's libraries, and
-# "kernels" is device code.
+# "kernels" is device code in the file itself.
 Use = Literal["cuda", "rocm", "mpi", "framework", "kernels"]
 
 

@@ -91,7 +91,7 @@ GPU_PACKAGES = tuple(package for framework in FRAMEWORKS for package in framewor
 
 # The errors of an import that stopped because there is no driver or no GPU
 NO_GPU_ERROR = (
-    r"lib(cuda|nvidia-ml)\.so(\.1)?\b.*(cannot open|not found|cannot found)"
+    r"lib(cuda|nvcuvid|nvoptix|nvidia-[\w-]+)\.so(\.1)?\b.*(cannot open|not found|cannot found)"
     r"|no NVIDIA driver|No (CUDA|HIP) GPUs"
     r"|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE|hipErrorNoDevice"
     r"|no CUDA-capable device|driver version is insufficient|0 active drivers"

@@ -92,7 +92,8 @@ class Extensions:
 
             uses: set[Use] = set()
             for member in members:
-                uses |= self.stack_code.find_linked(member)
+                linked = self.stack_code.find_linked(member)
+                uses |= linked if member is binary else linked - {"kernels"}
                 if self.counts_named_libraries(member, extension.package):
                     uses |= self.stack_code.find_opened(member)
             self._uses[extension.path] = frozenset(uses)

@@ -43,6 +43,6 @@ def _find_reader(
     )
 
     for path in paths:
-        if context.binaries.load(path).search(variable.encode() + b"\0"):
+        if context.binaries.load(path).search(variable.encode()):
             return path
     return None

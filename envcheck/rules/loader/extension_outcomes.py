@@ -175,4 +175,10 @@ def _has_code_for_this_python(case: Case, entry: EntryPoint) -> bool:
 
 
 def _is_working(entry: EntryPoint) -> bool:
-    return bool(entry.files) and all(problem.lazy for problem in entry.problems)
+    """Return whether an entry point loads native code of its own package."""
+    if not all(problem.lazy for problem in entry.problems):
+        return False
+
+    # What a real import opened by its path is among the libraries alone.
+    directory = f"/{entry.package}/"
+    return bool(entry.files) or any(directory in library.copy.path for library in entry.libraries)

@@ -54,6 +54,9 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
     if variable:
         evidence.append(line("chosen", f"by {variable}, among its builds", variables=[variable]))
         fix = f"Remove {variable}, or set it to a build that fits. Or: {fix}"
+    elif first.entry.variants and first.problem.kind == "missing":
+        builds = format_list([base_name(name) for name in first.entry.variants], most=3)
+        evidence.append(line("builds", f"no other fits either: {builds}"))
 
     others = [fault.entry.label for fault in group if fault.entry is not first.entry]
     if others:
