@@ -14,11 +14,4 @@ def get_one_process(case: Case) -> OneProcess:
 def find_job_imports(case: Case) -> list[EntryPoint]:
     """Return the imports of that process in order, less those that only another matrix declared."""
     imports = {entry.name: entry for entry in case.entries_of_kind("import")}
-
-    wanted = set(case.declared_imports)
-    for name in case.declared_imports:
-        if name in imports:
-            wanted.update(imports[name].after)
-
-    in_order = [name for name in get_one_process(case).imports if name in wanted]
-    return [imports[name] for name in in_order if name in imports]
+    return [imports[name] for name in get_one_process(case).imports if name in imports]

@@ -17,13 +17,14 @@ class Conflict:
     # The earlier import from which on it goes wrong. It is empty if that was not searched for.
     culprit: str = ""
     works_reversed: bool = False  # nothing went wrong when `module` was imported before `culprit`
+    after: tuple[str, ...] = ()  # the imports before `module` that it takes to go wrong
 
 
 @dataclass(frozen=True)
 class OneProcess:
     """The job's imports, taken together."""
 
-    # In order, each after the frameworks that it imports. It is empty if there are fewer than two.
+    # In order, each after those that it imports. It is empty if there are fewer than two.
     imports: tuple[str, ...] = ()
     ended_well: bool = False  # one real process imported them all, and then exited with status 0
     conflict: Conflict | None = None

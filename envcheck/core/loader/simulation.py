@@ -123,7 +123,7 @@ class LoadSimulation:
 
     def can_find(self, name: str, caller: MappedFile | None = None) -> bool:
         """Return whether a library is in the process, or the search has a usable file for it."""
-        if name in self.process.by_name:
+        if name in self.process.by_name or self.process.earlier.find(name):
             return True
 
         program = self.process.program

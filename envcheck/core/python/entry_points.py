@@ -17,12 +17,13 @@ from envcheck.core.python.dependencies import find_missing_requirements, open_co
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
 from envcheck.core.python.framework_imports import FrameworkImport
+from envcheck.core.python.import_results import ImportResult
 from envcheck.core.python.import_selection import ImportSelection
+from envcheck.core.python.job_process import JobProcess
 from envcheck.core.python.lazy_extensions import LazyExtensions
 from envcheck.core.python.lost_files import report_lost_files
 from envcheck.core.python.module_locator import ModuleLocator
 from envcheck.core.python.named_libraries import NamedLibraries
-from envcheck.core.python.real_imports import ImportResult
 from envcheck.core.python.static_imports import follow_into_other_packages
 from envcheck.core.reach.summary import describe_reach
 from envcheck.core.version import version_numbers
@@ -41,6 +42,7 @@ class PythonEntryPoints:
         self._locator = ModuleLocator(environment, interpreter, self._selection.frameworks)
         self._has_numpy2 = _has_numpy2(environment)
         self.simulations: dict[str, LoadSimulation] = {}  # of the imports so far, by module
+        self.job_process = JobProcess(environment, self._selection)
 
     def plan_real_imports(self) -> dict[str, tuple[str, ...]]:
         """Return each module to import for real, with those that a job would import before it."""
@@ -61,28 +63,37 @@ class PythonEntryPoints:
         """Yield every entry point. `results` are those of the real imports, if any were run."""
         self._environment.context.progress("simulating the loader")
 
-        for name, origin in self._selection.origins.items():
-            result = results.get(name)
-            entry = EntryPoint(
-                name=name,
-                kind="import",
-                origin=origin,
-                package=name.partition(".")[0],
-                probe=result.probe if result else None,
-                need=self._selection.find_need(name),
-                uses=tuple(sorted(self._selection.find_uses(name))),
-            )
-            try:
-                yield self._simulate_import(entry, result)
-            except (ElfError, Unreadable) as error:
-                yield replace(entry, unknown=str(error))
+        entries = {}
+        for name in self.job_process.sort(self._selection.origins):
+            entries[name] = self._try_import(name, results.get(name))
 
+        for name in self.job_process.imports:
+            if self.job_process.is_changed_by_later_import(entries[name]):
+                entries[name] = self._try_import(name, results.get(name))
+
+        yield from (entries[name] for name in self._selection.origins)
         yield from self._simulate_lazy_extensions()
 
         stopped_at: set[str] = set()
         for simulation in self.simulations.values():
             stopped_at.update(posixpath.basename(problem.name) for problem in simulation.problems)
         yield from report_lost_files(self._environment, self._selection.reach, stopped_at)
+
+    def _try_import(self, name: str, result: ImportResult | None) -> EntryPoint:
+        """Return the entry point of an import, which says so if it cannot be simulated."""
+        entry = EntryPoint(
+            name=name,
+            kind="import",
+            origin=self._selection.origins[name],
+            package=name.partition(".")[0],
+            probe=result.probe if result else None,
+            need=self._selection.find_need(name),
+            uses=tuple(sorted(self._selection.find_uses(name))),
+        )
+        try:
+            return self._simulate_import(entry, result)
+        except (ElfError, Unreadable) as error:
+            return replace(entry, unknown=str(error))
 
     def describe_reach(self) -> Reach:
         """Return what the job reaches, beyond what the entry points show."""
@@ -114,6 +125,12 @@ class PythonEntryPoints:
 
         return simulation
 
+    def _fork_for(self, entry: EntryPoint) -> LoadSimulation:
+        """Return a new process as an import finds it."""
+        simulation = self.fork_after(entry.after)
+        self.job_process.start_import(entry.name, simulation)
+        return simulation
+
     def _fork_host(self, extension: ExtensionFile) -> tuple[LoadSimulation, tuple[str, ...]]:
         """Return a new process to load an extension in, and the imports that it has done."""
         module = self._selection.find_module(extension)
@@ -128,7 +145,7 @@ class PythonEntryPoints:
 
     def _simulate_import(self, entry: EntryPoint, result: ImportResult | None) -> EntryPoint:
         entry = replace(entry, after=self._selection.list_prerequisites(entry.name))
-        simulation = self.fork_after(entry.after)
+        simulation = self._fork_for(entry)
         simulation.observed_files = None
         if result is not None and result.maps is not None:
             simulation.observe(result.maps)
@@ -139,6 +156,7 @@ class PythonEntryPoints:
         simulation.add_observed_libraries()
         if result is not None and result.failed_library and result.probe.result != "driver":
             self._reproduce_failure(simulation, entry, result.failed_library)
+        self.job_process.finish_import(entry.name, simulation)
 
         lacking = find_missing_requirements(self._environment, entry.name)
         if framework_import is not None and not lacking:
@@ -213,11 +231,12 @@ class PythonEntryPoints:
             near = self._importer.find_package_directory(package) or ""
             find_fallback = partial(self._environment.find_installed_library, near=near)
 
-            attempt = self.fork_after(entry.after)
+            attempt = self._fork_for(entry)
             with attempt.process.falling_back_on(find_fallback):
                 for path in static_imports.extensions:
                     self._environment.open_native_file(attempt, path)
             simulation.record_problems(*attempt.problems)
+            self.job_process.add_indirect_loads(entry.name, attempt)
 
     def _open_named_libraries(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
         frameworks = [name for name in self._selection.frameworks if name in self.simulations]
@@ -283,7 +302,7 @@ class PythonEntryPoints:
         if real_path in simulation.files and simulation.problems:
             return
 
-        attempt = self.fork_after(entry.after)
+        attempt = self._fork_for(entry)
         attempt.observe(tuple(simulation.observed_files or ()))
         attempt.add_observed_libraries()
 

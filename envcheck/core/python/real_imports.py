@@ -23,8 +23,6 @@ from envcheck.core.python.import_results import (
     read_process_result,
 )
 
-__all__ = ["ImportResult", "make_import_pool", "run_import", "run_imports", "run_process"]
-
 MAX_PARALLEL_IMPORTS = 4  # importing a framework takes half a gigabyte
 
 # For each library that can tell its version: its name, its function, and how that is called
@@ -86,7 +84,7 @@ def _make_request(
     timeout = context.plan.timeout
     request: dict[str, object] = {
         "modules": modules,
-        "watched": watched,
+        "watched": sorted(set(watched) - set(modules)),
         "questions": {},
         "calls": (),
         "seconds": timeout - min(1.0, timeout / 4),  # it dumps its frames just before it is killed
@@ -118,15 +116,3 @@ def _take_as_one_import(process: ProcessResult) -> ImportResult:
 
     probe = replace(result.probe, stderr=process.stderr, unclean_exit=process.unclean_exit)
     return replace(result, probe=probe)
-
-
-def run_imports(
-    context: TargetContext, python: str, prerequisites: dict[str, tuple[str, ...]]
-) -> dict[str, ImportResult]:
-    """Import each key of `prerequisites` after the modules of its value, several at a time."""
-
-    def run(name: str) -> ImportResult:
-        return run_import(context, python, modules=(*prerequisites[name], name))
-
-    with make_import_pool() as pool:
-        return dict(zip(prerequisites, pool.map(run, prerequisites)))

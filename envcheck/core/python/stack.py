@@ -12,6 +12,7 @@ from typing import Callable, Container, ContextManager
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.one_process import OneProcess
 from envcheck.core.facts.python import Python
 from envcheck.core.facts.reach import Reach
 from envcheck.core.filesystem import Unreadable
@@ -28,9 +29,11 @@ from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.import_results import Answer, ImportResult
 from envcheck.core.python.interpreter import Interpreter
 from envcheck.core.python.interpreter_choice import choose_interpreter
-from envcheck.core.python.real_imports import run_import, run_imports
+from envcheck.core.python.job_imports import RealImports, run_imports
+from envcheck.core.python.real_imports import run_import
 from envcheck.core.python.startup import find_start_problem
 from envcheck.core.python.sys_path import SysPath
+from envcheck.core.python.tls_overflows import find_tls_overflows
 
 # Given the modules that are about to be imported, it returns work that goes on meanwhile.
 WorkDuringImports = Callable[[PythonEnvironment, Container[str]], ContextManager[None]]
@@ -155,23 +158,29 @@ def examine(
 
     entry_points = PythonEntryPoints(environment, process)
     planned = entry_points.plan_real_imports() if located.was_seen_to_start else {}
-    results: dict[str, ImportResult] = {}
+    job = entry_points.job_process
+    real = RealImports(results={}, one_process=OneProcess(job.shared_imports))
     with beside_imports(environment, planned) if beside_imports else contextlib.nullcontext():
         if located.was_seen_to_start:
-            results = run_imports(context, located.python.path, planned)
+            real = run_imports(context, located.python.path, planned, job)
 
-    entries = [process.finish_entry(interpreter_entry), *entry_points.simulate(results)]
+    entries = [process.finish_entry(interpreter_entry), *entry_points.simulate(real.results)]
     version, evidence = _read_version(context, located)
+    python = replace(
+        _make_facts(environment, version),
+        one_process=real.one_process,
+        tls_overflows=find_tls_overflows(context, process, entries, job),
+    )
 
     library_versions = {}
-    for result in results.values():
+    for result in real.results.values():
         library_versions.update(result.versions)
 
     return PythonStack(
         simulation=process,
         analyzer=analyzer,
         entries=entries,
-        python=_make_facts(environment, version),
+        python=python,
         version_evidence=evidence,
         claims=environment.distributions.claims,
         library_versions=library_versions,

@@ -10,6 +10,7 @@ from envcheck.core.facts.one_process import Conflict, OneProcess, TlsOverflow
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
 from envcheck.model.one_process import find_job_imports, get_one_process
+from envcheck.model.reach import is_needed
 from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -37,8 +38,8 @@ def static_tls(case: Case) -> Iterator[Finding]:
 
     Cause: glibc keeps about 1.6 KB for the initial-exec thread-local data of all the libraries
     that are opened after the start, such as libgomp, jemalloc and libGL. One library wants more,
-    or the job's earlier imports have used it up. This is only a warning for a package that was
-    merely discovered.
+    or the job's earlier imports have used it up. This is only a warning for a package that the
+    job can do without.
 
     Fix: Put the library in LD_PRELOAD, since what is loaded at the start takes none of that
     reserve. From glibc 2.32 on, GLIBC_TUNABLES=glibc.rtld.optional_static_tls=BYTES enlarges it.
@@ -48,7 +49,7 @@ def static_tls(case: Case) -> Iterator[Finding]:
 
     imports = {entry.name: entry for entry in case.entries_of_kind("import")}
     overflows = [found for found in case.facts.python.tls_overflows if found.module in imports]
-    overflows.sort(key=lambda overflow: not case.relies_on(imports[overflow.module]))
+    overflows.sort(key=lambda overflow: not is_needed(case, imports[overflow.module]))
 
     by_library: dict[str, list[TlsOverflow]] = {}
     for overflow in overflows:
@@ -79,7 +80,7 @@ def _report_overflow(case: Case, overflow: TlsOverflow, entries: list[EntryPoint
 
     return finding(
         subject=library,
-        outcome=Outcome.FAIL if case.relies_on(entry) else Outcome.WARN,
+        outcome=Outcome.FAIL if is_needed(case, entry) else Outcome.WARN,
         message=message + case.matrix.note_for(entry.name),
         evidence=evidence,
         fix=_advise_on_overflow(case, overflow),
@@ -151,7 +152,7 @@ def _report_import(
         return replace(slow, explains=(entry.label,))
 
     behavior, _ = describe_failure(case, entry, probe)
-    command = _make_command(case, process, conflict)
+    command = _make_command(case, conflict)
     fix = f"{_advise_on_conflict(conflict)} To reproduce it: {command}"
 
     return finding(
@@ -169,7 +170,7 @@ def _report_exit(case: Case, process: OneProcess, conflict: Conflict, entry: Ent
     ending = conflict.probe.unclean_exit
     assert ending is not None
 
-    behavior, fix = describe_ending(ending, _make_command(case, process, conflict))
+    behavior, fix = describe_ending(ending, _make_command(case, conflict))
     if conflict.works_reversed:
         fix = f"{_advise_on_conflict(conflict)} Or: {fix}"
 
@@ -202,12 +203,9 @@ def _advise_on_conflict(conflict: Conflict) -> str:
     return f"Install releases of {conflict.module} and {other} that were built to work together."
 
 
-def _make_command(case: Case, process: OneProcess, conflict: Conflict) -> str:
+def _make_command(case: Case, conflict: Conflict) -> str:
     """Return a command that imports as much of the job as it takes to go wrong."""
-    last_needed = conflict.culprit or conflict.module
-    earlier = process.imports[: process.imports.index(last_needed) + 1]
-
-    modules = ", ".join(dict.fromkeys([*earlier, conflict.module]))
+    modules = ", ".join([*conflict.after, conflict.module])
     return f"{python_command(case)} -X faulthandler -c {shlex.quote(f'import {modules}')}"
 
 

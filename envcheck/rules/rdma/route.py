@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envcheck.core.facts.loading import EntryPoint, Problem
+from envcheck.core.facts.loading import Problem
 from envcheck.core.facts.rdma import Network, Plugin
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.core.formats.sonames import stem
 from envcheck.core.subjects.rdma.data import FABRICS, VERBS_LIBRARIES, Fabric
 from envcheck.model.case import Case
+from envcheck.model.reach import is_needed
 from envcheck.rules.engine.define import finding
 from envcheck.rules.rdma.obstacles import Obstacle
 
@@ -143,18 +144,14 @@ def find_routes(case: Case) -> list[FabricRoute]:
     loaded = [network for network in case.facts.rdma.networks if network.entry in entries]
     default = [network for network in case.facts.rdma.networks if not network.entry]
 
-    # Wheels carry an NCCL inside whether or not a job uses it, so one that was merely discovered
+    # Wheels carry an NCCL inside whether or not a job uses it, so one that the job can do without
     # counts only if there is no other.
     likely = [
         network
         for network in loaded
-        if not network.is_linked_in or _is_needed(case, entries[network.entry])
+        if not network.is_linked_in or is_needed(case, entries[network.entry])
     ]
     return [FabricRoute(case, network) for network in likely or loaded or default]
-
-
-def _is_needed(case: Case, entry: EntryPoint) -> bool:
-    return case.relies_on(entry) or entry.package in case.declared_packages
 
 
 def _is_about_verbs(problem: Problem) -> bool:

@@ -32,7 +32,8 @@ def complaints(findings):
 
 def test_a_conflict_is_one_finding_that_names_both_imports():
     crash = Probe("crash", error="SIGSEGV")
-    findings = judge(probe=crash, conflict=Conflict("second", crash, "first", works_reversed=True))
+    conflict = Conflict("second", crash, "first", works_reversed=True, after=("first",))
+    findings = judge(probe=crash, conflict=conflict)
 
     found = assert_complains("one-process", findings)
     assert "after import first it crashes with SIGSEGV" in found.message
