@@ -43,6 +43,19 @@ def is_asked_for(case: Case, entry: EntryPoint) -> bool:
     return entry.package in _list_asked_packages(case)
 
 
+def may_hide_gpu_code(case: Case) -> bool:
+    """Return whether a part of the target that may hold GPU code was not looked at."""
+    if case.facts.unapplied:
+        return True
+
+    without_gpu = {package for package, framework in BY_PACKAGE.items() if not framework.uses_gpu}
+    for gap in case.facts.gaps:
+        is_harmless = gap.frameworks and without_gpu.issuperset(gap.frameworks)
+        if not is_harmless:
+            return True
+    return False
+
+
 def list_entries_of_package(case: Case, package: str) -> list[EntryPoint]:
     """Return the imports and extensions of a top-level package."""
     return _group_by_package(case).get(package, [])

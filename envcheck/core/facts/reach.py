@@ -13,7 +13,7 @@ class PluginPath:
 
     variable: str
     value: str
-    reader: str  # the library that has the variable's name
+    reader: str  # the library that the variable is named for
 
 
 @dataclass(frozen=True)

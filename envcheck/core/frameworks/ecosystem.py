@@ -64,12 +64,16 @@ STACK_LIBRARIES = re.compile(
     "|".join([CUDA_LIBRARIES, ROCM_LIBRARIES, MPI_LIBRARIES, *_FRAMEWORK_LIBRARIES])
 )
 
-# The names of the vendors' own wheels and conda packages, of MPI's and of the libraries below it.
-# A job is built on them, and none of them is one.
+# The names of the wheels and the conda and Debian packages of the vendors' toolkits, of MPI and of
+# the libraries below it. A job is built on them, and none of them is one.
+_TOOLKIT_PARTS = (
+    r"cu(blas|dnn|dss|fft|file|rand|solver|sparse|sparselt|tensor)|nccl|npp"
+    r"|nv(fatbin|jitlink|jpeg|ptxcompiler|shmem\d*|tx|vm)"
+)
 VENDOR_PACKAGE = re.compile(
-    r"(nvidia|cuda|nsight|gds|rocm?|hip|hsa)-.*|(lib)?(cu(blas|dnn|fft|file|rand|solver|sparse|sparselt"
-    r"|tensor|dss)|npp|nv(fatbin|jitlink|jpeg|ptxcompiler|shmem\d*)|nccl|ucx|ucc|hwloc|fabric\d*|pmix)(-.*)?"
-    r"|cudatoolkit.*|openmpi.*|mpich.*|mvapich.*|impi.*"
+    rf"(nvidia-|lib)?({_TOOLKIT_PARTS}|ucx|ucc|hwloc|fabric\d*|pmix)(-.*)?"
+    r"|((nvidia-)?cuda|nsight|gds|rocm?|hip|hsa)-.*|cudatoolkit.*"
+    r"|nvidia-(ml|smi|utils|compute|driver|container).*|(openmpi|mpich|mvapich|impi).*"
 )
 
 # Directories that hold no Python extensions. They have vendors' libraries, or plugins that their

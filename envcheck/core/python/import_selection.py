@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from fnmatch import fnmatchcase
 
 from envcheck.core.facts.loading import Need, Origin
@@ -30,6 +31,9 @@ class ImportSelection:
         self._importer = environment.importer
         self._extensions = extensions
         self._distribution_names = {item.name for item in environment.distributions.active}
+        self._owner_counts = Counter(
+            module for item in environment.distributions.active for module in item.modules
+        )
         self._namespaces: dict[str, bool] = {}
         self._code: dict[str, str] = {}
 
@@ -168,12 +172,13 @@ class ImportSelection:
         )
 
     def _is_namespace(self, name: str) -> bool:
-        """Return whether a top-level package has no code of its own, and only holds others."""
+        """Return whether a top-level package only holds others, such as those of several wheels."""
         if name not in self._namespaces:
             module = self._importer.find(name)
             is_empty = module is not None and not self._importer.read_source(module).strip()
             has_no_distribution = normalise_name(name) not in self._distribution_names
-            self._namespaces[name] = is_empty and has_no_distribution
+            is_shared = self._owner_counts[name] > 1
+            self._namespaces[name] = (is_empty or is_shared) and has_no_distribution
         return self._namespaces[name]
 
     def _find_gpu_modules(self) -> dict[str, Uses]:

@@ -7,6 +7,7 @@ from typing import Iterable, Iterator
 
 from envcheck.core.facts.loading import Need
 from envcheck.core.formats.metadata import normalise_name
+from envcheck.core.frameworks.ecosystem import VENDOR_PACKAGE
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.reach.requirements import RequirementGraph
@@ -98,7 +99,10 @@ class PackageReach:
         with_gpu_code = self._find_owners(self._gpu_modules)
 
         if not self.has_gpu_code:
-            users = self._graph.find_users(with_gpu_code | self._graph.lacking_gpu_code)
+            named = {
+                name for name in self._graph.named_for_gpu if not VENDOR_PACKAGE.fullmatch(name)
+            }
+            users = self._graph.find_users(with_gpu_code | named)
             self.roots |= users
             self._direct |= {name for name in users if not self._graph.is_required(name)}
             self._required |= self._graph.find_required(users)

@@ -10,7 +10,7 @@ from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.registry import BY_PACKAGE
 
 _REQUIRED_NAME = re.compile(r"[\w.-]*")
-_GPU_BUILD = re.compile(r"(^|-)(nvidia|gpu|(cuda|rocm)\w*|cu\d+)($|-)")
+_GPU_BUILD = re.compile(r"(^|-)(nvidia(?!-ml)|gpu|(cuda|rocm)\w*|cu\d+)($|-)")
 _EXTRA = re.compile(r""";.*\bextra\s*==\s*["']([\w.-]+)""")
 
 
@@ -25,7 +25,8 @@ class RequirementGraph:
         self._always: dict[str, set[str]] = {item.name: set() for item in distributions}
         self._with_extra: dict[str, set[str]] = {item.name: set() for item in distributions}
         self._users: dict[str, set[str]] = {item.name: set() for item in distributions}
-        self.lacking_gpu_code: set[str] = set()  # those that require a GPU build that is absent
+        # Those whose name, or a requirement's, shows a GPU, even if that requirement is absent
+        self.named_for_gpu = {item.name for item in distributions if _GPU_BUILD.search(item.name)}
         self._owners: dict[str, list[str]] = {}  # by top-level module
 
         for distribution in distributions:
@@ -67,9 +68,9 @@ class RequirementGraph:
         if name == owner:
             return
 
+        if extra is None and (name in BY_PACKAGE or _GPU_BUILD.search(name)):
+            self.named_for_gpu.add(owner)
         if name not in self._always:
-            if extra is None and (name in BY_PACKAGE or _GPU_BUILD.search(name)):
-                self.lacking_gpu_code.add(owner)
             return
 
         if extra is None:

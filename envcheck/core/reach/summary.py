@@ -92,7 +92,7 @@ def _list_top_packages(
         ):
             continue
 
-        if reach.roots:
+        if reach.is_followed:
             is_top = reach.find_distribution_need(distribution.name) in ("direct", "required")
         else:
             is_top = not reach.is_required_by_another(distribution.name)

@@ -9,7 +9,7 @@ from envcheck.core.frameworks.ecosystem import LAUNCHERS
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.loader.stack_code import classify_library
 from envcheck.model.case import Case
-from envcheck.model.reach import find_need
+from envcheck.model.reach import find_need, may_hide_gpu_code
 from envcheck.model.stacks import ACCELERATOR_TITLES, installed_stacks
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding
@@ -27,7 +27,7 @@ def judge_whole_job(case: Case, accelerator: str) -> Iterator[Finding]:
     """Yield a finding if nothing that the job reaches has or opens the accelerator's code."""
     if list_gpu_code(case, accelerator) or accelerator in case.facts.reach.driven:
         return
-    if _may_hide_gpu_code(case):
+    if may_hide_gpu_code(case) or _has_unjudged_start(case):
         return  # the findings that say what could not be looked at stand for this one
 
     outcome = _choose_outcome(case, accelerator)
@@ -76,11 +76,8 @@ def _has_code_for(case: Case, entry: EntryPoint, accelerator: str) -> bool:
     return case.builds[entry.package].accelerator in (accelerator, None)
 
 
-def _may_hide_gpu_code(case: Case) -> bool:
-    """Return whether a part of the job could not be looked into."""
-    if case.facts.unapplied or any(gap.topic != "versions" for gap in case.facts.gaps):
-        return True
-
+def _has_unjudged_start(case: Case) -> bool:
+    """Return whether an entry point could not be looked into, or the job stops before it is."""
     for entry in case.entry_points:
         is_broken = entry.path is None or any(not problem.lazy for problem in entry.problems)
         is_start = entry.kind != "extension" and find_need(case, entry) == "direct"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from envcheck.core.findings import Evidence, Finding, Outcome, line
-from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.kinds import Stack
 from envcheck.matrix import Host
 from envcheck.model.case import Case
+from envcheck.model.reach import may_hide_gpu_code
 from envcheck.model.stacks import ACCELERATOR_TITLES, stacks_used
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
@@ -35,7 +35,7 @@ def host_accelerator(case: Case) -> Iterator[Finding]:
 
         if used or builds:
             yield _report_other_stack(host, host.stack, used, builds)
-        elif not host.source or _may_hide_gpu_code(case):  # otherwise nothing-checked says so
+        elif not host.source or may_hide_gpu_code(case):  # otherwise nothing-checked says so
             yield _report_no_gpu_code(host, host.stack)
 
 
@@ -93,16 +93,3 @@ def _report_no_gpu_code(host: Host, needed: Stack) -> Finding:
         ),
         host=host,
     )
-
-
-def _may_hide_gpu_code(case: Case) -> bool:
-    """Return whether a part of the target that may hold GPU code was not looked at."""
-    if case.facts.unapplied:
-        return True
-
-    without_gpu = {package for package, framework in BY_PACKAGE.items() if not framework.uses_gpu}
-    for gap in case.facts.gaps:
-        is_harmless = gap.frameworks and without_gpu.issuperset(gap.frameworks)
-        if not is_harmless:
-            return True
-    return False

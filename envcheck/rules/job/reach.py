@@ -48,7 +48,7 @@ def plugin_path(case: Case) -> Iterator[Finding]:
                 f"{absent.variable} is {absent.value}, which does not exist, "
                 f"so {base_name(absent.reader)} will find no plugins there."
             ),
-            evidence=[file_line("read by", absent.reader)],
+            evidence=[file_line("loads", absent.reader)],
             fix=f"Remove {absent.variable}, or set it to the directory that has the plugins.",
             variables=[absent.variable],
         )

@@ -4,7 +4,7 @@ import re
 
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.findings import Outcome
-from envcheck.core.formats.sonames import stem
+from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, framework_of
 from envcheck.core.loader.stack_code import classify_library
@@ -21,6 +21,9 @@ from envcheck.rules.loader.problems import find_mismatched_framework, is_absent
 # The libraries without which CUDA code does not compute. Others serve one feature.
 _CORE_LIBRARIES = {f"lib{name}" for names in CUDA_SONAMES.values() for name in names}
 _CORE_LIBRARIES |= {"libcublasLt", "libcurand"}
+
+# Of the libraries that are opened by name, those that nearly every use of the GPU needs
+_VITAL_LIBRARY = re.compile(r"lib(cudart|cublas|cublasLt|cudnn\w*|nvrtc)\.")
 
 # The backend in the name of a framework's library, such as libtorch_cuda.so
 _BACKEND = re.compile("cuda|hip|xpu|mps|npu")
@@ -44,6 +47,9 @@ def judge_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
         is_fatal = is_needed and entry.is_named and not _has_code_for_this_python(case, entry)
         return Outcome.FAIL if is_fatal else Outcome.WARN
 
+    if is_needed and is_absent(problem) and is_private(problem.name):
+        return Outcome.FAIL  # the package brought that library along
+
     # An extension for a feature that is not installed is no fault, whatever else it would need.
     absent = {stem(other.name) for other in entry.problems if is_absent(other) and not other.lazy}
     if is_absent(problem) or absent - _CORE_LIBRARIES:
@@ -66,11 +72,12 @@ def judge_named_library(case: Case, entry: EntryPoint, problem: Problem) -> Outc
     if intent is GpuIntent.NONE:
         return Outcome.SKIP
 
-    is_core = stem(problem.name) in _CORE_LIBRARIES or problem.name.startswith("libcudnn")
     is_needed = find_need(case, entry) in _NEEDED
-    if is_core and is_needed and intent is GpuIntent.CLEAR:
-        return Outcome.FAIL
-    return Outcome.WARN if is_core or is_needed else Outcome.SKIP
+    if _VITAL_LIBRARY.match(problem.name):
+        return Outcome.FAIL if is_needed and intent is GpuIntent.CLEAR else Outcome.WARN
+
+    # It serves one feature. A copy of it somewhere shows that this feature was wanted.
+    return Outcome.WARN if is_needed and not is_absent(problem) else Outcome.SKIP
 
 
 def _has_untraced_symbols(problem: Problem) -> bool:
@@ -129,17 +136,18 @@ def _judge_absent_libraries(case: Case, entry: EntryPoint, absent: set[str]) -> 
     """Judge an extension that needs libraries, given by their stems, that are not installed."""
     need = find_need(case, entry)
     is_asked = is_asked_for(case, entry)
-    if need not in _NEEDED or not (entry.is_named or is_asked):
+    is_all_lost = not _has_working_code(case, entry)
+    is_wanted = entry.is_named or is_asked or (is_all_lost and need == "direct")
+    if need not in _NEEDED or not is_wanted:
         return Outcome.SKIP
 
     uses = {classify_library(f"{name}.so") for name in absent}
-    is_all_lost = not _has_working_code(case, entry)
     if is_all_lost and is_asked:
         return Outcome.FAIL
     if "framework" in uses or ("rocm" in uses and case.matrix.accelerator != "rocm"):
         return Outcome.SKIP  # it is for a framework or a vendor that the target does not have
     if is_all_lost and uses != {"cuda"}:
-        return Outcome.FAIL
+        return Outcome.FAIL if entry.is_named else Outcome.WARN
 
     if uses == {"cuda"} and not absent.isdisjoint(_CORE_LIBRARIES):
         return _judge_absent_cuda(case, is_asked)
