@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from typing import Iterator
+from dataclasses import replace
 
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.python import Distribution
@@ -22,13 +22,32 @@ _TEST_FILE = re.compile(r"(^(lib)?|_)tests?(_|\.)")
 _UNUSED_DIRECTORIES = frozenset((*SIDE_DIRECTORIES, *NON_EXTENSION_DIRECTORIES))
 
 
-def report_lost_files(
-    environment: PythonEnvironment, reach: PackageReach, reported: set[str]
-) -> Iterator[EntryPoint]:
-    """Yield an entry point for each distribution in reach that has lost a library.
+def add_lost_files(
+    environment: PythonEnvironment, reach: PackageReach, entries: list[EntryPoint]
+) -> list[EntryPoint]:
+    """Return the entry points, and one more for each distribution in reach that lost a library.
 
-    `reported` has the file names at which an import is already known to stop.
+    Where an import stops at such a library, that import reports the loss.
     """
+    lost = _find_lost_files(environment, reach)
+    path_by_name = {posixpath.basename(path): path for paths in lost.values() for path in paths}
+    entries = [_blame_lost_files(entry, path_by_name) for entry in entries]
+
+    reported: set[str] = set()
+    for entry in entries:
+        if entry.kind == "import":
+            reported.update(posixpath.basename(problem.name) for problem in entry.problems)
+
+    for distribution, paths in lost.items():
+        if reported.isdisjoint(map(posixpath.basename, paths)):
+            entries.append(_make_entry(distribution, paths, reach))
+
+    return entries
+
+
+def _find_lost_files(
+    environment: PythonEnvironment, reach: PackageReach
+) -> dict[Distribution, list[str]]:
     # Where one release was copied over another, the older one's RECORD is out of date.
     copies = Counter(item.name for item in environment.distributions.installed)
 
@@ -39,13 +58,26 @@ def report_lost_files(
             continue
 
         with environment.context.gap_on_error("distributions"):
-            is_gone = not environment.tree.stat(path)
-            is_new = posixpath.basename(path) not in reported
-            if is_gone and is_new and _is_missed(environment, path, recorded.path):
-                lost.setdefault(distribution, []).append(recorded.path)
+            if not environment.tree.stat(path) and _is_missed(environment, path, recorded.path):
+                lost.setdefault(distribution, []).append(path)
 
-    for distribution, names in lost.items():
-        yield _make_entry(distribution, names, reach)
+    return lost
+
+
+def _blame_lost_files(entry: EntryPoint, path_by_name: dict[str, str]) -> EntryPoint:
+    """Return an entry point in which a missing library that was bundled counts as lost."""
+    blamed: dict[str, Problem] = {}
+    others = []
+    for problem in entry.problems:
+        path = path_by_name.get(problem.name)
+        if problem.kind == "missing" and path and is_private(path):
+            blamed.setdefault(path, _make_problem(path, problem.consumer))
+        else:
+            others.append(problem)
+
+    if not blamed:
+        return entry
+    return replace(entry, problems=(*list(blamed.values())[:MAX_LISTED_FILES], *others))
 
 
 def _is_judged(distribution: Distribution, reach: PackageReach) -> bool:
@@ -91,21 +123,23 @@ def _has_variant(environment: PythonEnvironment, path: str, recorded_path: str) 
     return mask_tags(path) in map(mask_tags, others)
 
 
-def _make_entry(distribution: Distribution, names: list[str], reach: PackageReach) -> EntryPoint:
+def _make_entry(distribution: Distribution, paths: list[str], reach: PackageReach) -> EntryPoint:
     site = posixpath.dirname(distribution.location)
-    top_level = names[0].partition("/")[0].partition(".")[0]
+    name = posixpath.relpath(paths[0], site)
+
+    top_level = name.partition("/")[0].partition(".")[0]
     if top_level not in distribution.modules and distribution.modules:
         top_level = distribution.modules[0]
 
-    problems = tuple(
-        Problem(kind="missing", consumer=site, name=f"{site}/{name}", detail="installed")
-        for name in names[:MAX_LISTED_FILES]
-    )
     return EntryPoint(
-        name=names[0],
+        name=name,
         kind="extension",
         origin="discovered",
         package=top_level,
-        problems=problems,
+        problems=tuple(_make_problem(path, consumer=site) for path in paths[:MAX_LISTED_FILES]),
         need=reach.find_distribution_need(distribution.name),
     )
+
+
+def _make_problem(path: str, consumer: str) -> Problem:
+    return Problem(kind="missing", consumer=consumer, name=path, detail="installed")

@@ -14,7 +14,7 @@ from envcheck.model.stacks import ACCELERATOR_TITLES, installed_stacks
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding
 
-_CPU_BUILD = re.compile(r"(?<![a-z])cpu(?![a-z])")
+_CPU_BUILD = re.compile(r"(?<![a-z])cpu")
 
 
 def list_gpu_code(case: Case, accelerator: str) -> list[EntryPoint]:

@@ -28,6 +28,9 @@ class Fault:
     def effect(self) -> str:
         """What the user would see, as the start of a sentence."""
         entry = self.entry
+        if self.problem.by_name and self.outcome is not Outcome.FAIL:
+            return f"{entry.package} may fail once it uses the GPU"
+
         if entry.kind == "extension":
             if self.problem.lazy:
                 return f"{entry.package} will fail once it uses the GPU"
