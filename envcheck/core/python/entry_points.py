@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from dataclasses import replace
 from functools import partial
 from typing import Iterator
@@ -21,7 +20,7 @@ from envcheck.core.python.import_results import ImportResult
 from envcheck.core.python.import_selection import ImportSelection
 from envcheck.core.python.job_process import JobProcess
 from envcheck.core.python.lazy_extensions import LazyExtensions
-from envcheck.core.python.lost_files import report_lost_files
+from envcheck.core.python.lost_files import add_lost_files
 from envcheck.core.python.module_locator import ModuleLocator
 from envcheck.core.python.named_libraries import NamedLibraries
 from envcheck.core.python.static_imports import follow_into_other_packages
@@ -59,8 +58,8 @@ class PythonEntryPoints:
 
         return plan
 
-    def simulate(self, results: dict[str, ImportResult]) -> Iterator[EntryPoint]:
-        """Yield every entry point. `results` are those of the real imports, if any were run."""
+    def simulate(self, results: dict[str, ImportResult]) -> list[EntryPoint]:
+        """Return every entry point. `results` are those of the real imports, if any were run."""
         self._environment.context.progress("simulating the loader")
 
         entries = {}
@@ -71,13 +70,9 @@ class PythonEntryPoints:
             if self.job_process.is_changed_by_later_import(entries[name]):
                 entries[name] = self._try_import(name, results.get(name))
 
-        yield from (entries[name] for name in self._selection.origins)
-        yield from self._simulate_lazy_extensions()
-
-        stopped_at: set[str] = set()
-        for simulation in self.simulations.values():
-            stopped_at.update(posixpath.basename(problem.name) for problem in simulation.problems)
-        yield from report_lost_files(self._environment, self._selection.reach, stopped_at)
+        imports = [entries[name] for name in self._selection.origins]
+        extensions = self._simulate_lazy_extensions()
+        return add_lost_files(self._environment, self._selection.reach, [*imports, *extensions])
 
     def _try_import(self, name: str, result: ImportResult | None) -> EntryPoint:
         """Return the entry point of an import, which says so if it cannot be simulated."""

@@ -29,6 +29,7 @@ def saved_facts(case: Case) -> Iterator[Finding]:
         return
 
     imports = [STANDS_FOR.get(name, name) for name in asked.imports]
+    imports += [*case.facts.job.imports, *case.facts.job.native_imports]
     commands = list(asked.commands)
     for entry in case.entries_of_kind("command"):
         if not _is_untried_launcher(case.facts, entry.name):

@@ -15,10 +15,10 @@ from envcheck.rules.loader.problems import is_absent
 def python_extension(case: Case) -> Iterator[Finding]:
     """Native extensions that load lazily resolve, or belong to a feature that is not installed.
 
-    Cause: A passing import says nothing about the extensions that load at first use. Each one that
-    links the GPU or MPI stack, and each one of a declared package, is resolved after its framework.
-    An extension is skipped if no version of its library is installed; any other fault is reported
-    by the rule for its cause.
+    Cause: A passing import says nothing about the extensions that load at first use. In the
+    packages that the job reaches, those with GPU or MPI code are resolved after their framework,
+    and so are those that an import names. One that serves a feature is skipped if no version of its
+    library is installed. Any other fault is reported by the rule for its cause.
 
     Fix: If the job needs a skipped extension, install its library, and add its module to `imports`.
     """

@@ -35,8 +35,8 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
     import. Or importing it raises an exception, crashes, exits or hangs, or its process crashes or
     fails at exit. The job's imports share a process, and any other has one of its own. An import
     that stops only because there is no GPU driver is checked from its files, unless `accelerator`
-    is "none". A package that was merely discovered, and fails for a reason of its own, is a
-    warning. An import that is still loading at `--timeout`, or waiting for a CPU, is `unknown`, and
+    is "none". A package that was merely discovered warns, unless it stands for the job and lacks a
+    module. An import that is still loading at `--timeout`, or waiting for a CPU, is `unknown`, and
     stops the run where a hang would.
 
     Fix: The finding gives the error and the line that was running. Where the cause is a library or
@@ -199,7 +199,9 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
     if others:
         evidence.append(line("also", format_list(others, most=5)))
 
-    outcome = Outcome.FAIL if case.relies_on(entry) else Outcome.WARN
+    # Another error of a package that nobody named may only mean that there is no GPU.
+    is_incomplete = bool(probe.missing_module) and any(other.need == "direct" for other in group)
+    outcome = Outcome.FAIL if case.relies_on(entry) or is_incomplete else Outcome.WARN
     if outcome is Outcome.FAIL and all(may_lack_job_setup(case, other) for other in group):
         outcome = Outcome.UNKNOWN
         fix = (

@@ -28,6 +28,7 @@ def simulator(root):
     for name, needs in backends.items():
         path = f"{PREFIX}/lib/plugins/libSim{name}.so"
         root.library(path, needs={"libSim.so": [], **needs}, rpath="$ORIGIN/..", uses=["of_host"])
+    root.program(f"{PREFIX}/bin/tool")
     root.library(f"{PREFIX}/lib/libSim.so")
     root.library(f"{PREFIX}/lib/libcufft.so.11")
     record(root, "sim", [f"lib/plugins/libSim{name}.so" for name in backends], ["__cuda"])

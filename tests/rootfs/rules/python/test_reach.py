@@ -112,6 +112,15 @@ def test_a_package_that_only_opens_the_driver_is_the_job(root):
     root.judge().is_clean()
 
 
+def test_with_no_job_a_gpu_package_must_have_its_modules(root):
+    root.extension("sim/core.abi3.so", source=KERNELS)
+    root.package("sim", source="import colours")
+    root.judge(tier="exec").only("fail", "python-import", "sim", "colours")
+
+    root.package("sim", source="raise RuntimeError('no device')")
+    root.judge(tier="exec").only("warn", "python-import", "sim")
+
+
 def test_a_package_in_a_shared_namespace(root):
     for name in ("loader", "codec"):
         root.extension(f"vendor/{name}/_C.abi3.so", source=KERNELS)
@@ -156,7 +165,7 @@ class TestLostFiles:
             root.library(path, soname="unused.so")
         root.extension("server/main.abi3.so", source=KERNELS)
         root.write("server/__init__.py")
-        root.distribution("server", "1.0", [*root.below("server"), *paths])
+        root.distribution("server", "1.0", root.below("server"))
 
     def test_a_library_that_the_wheel_installed_is_gone(self, root):
         self.install(root, "server/attention/_fa3.abi3.so")
