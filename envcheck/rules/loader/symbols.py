@@ -108,8 +108,8 @@ def _describe_shadowed(case: Case, group: list[Fault]) -> Description:
 
 
 def _find_newer_bundled_copy(facts: Facts, library: Library) -> Copy | None:
-    """Return a newer copy that a package ships for itself, and that a setting hides."""
-    if library.copy.via not in ("ld_library_path", "preload"):
+    """Return a newer copy that a package ships for itself, and that a setting or import hides."""
+    if library.copy.via not in ("ld_library_path", "preload", "earlier"):
         return None
 
     owner = facts.installation(library.copy.path)

@@ -78,6 +78,9 @@ def test_an_earlier_import_decides_which_nccl_a_framework_gets(root):
     root.judge(BOTH).only("fail", "library-shadowed", "libnccl.so.2", "import torch", "2.14.3")
     root.judge(REVERSED).is_clean()
 
+    stacks.nccl(root, "/opt/old/libnccl.so.2", "2.19.3")
+    root.judge(BOTH).only("warn", "library-shadowed", "libnccl.so.2", "2.19.3", "comes with 2.21.5")
+
 
 @pytest.mark.integration
 def test_what_a_framework_opens_at_first_use_meets_a_later_import(root):
