@@ -157,8 +157,11 @@ class StringTable:
     def read(self, blob: Blob, offset: int) -> str:
         return self._keep(read_string(blob, self._start + offset))
 
-    def read_many(self, blob: Blob, offsets: Iterable[int]) -> dict[int, str]:
-        """Return the names by offset. Those that lie close together take one read of the file."""
+    def read_many(self, blob: Blob, offsets: Iterable[int], table_size: int) -> dict[int, str]:
+        """Return the names by offset. Those that lie close together take one read of the file.
+
+        That read stays within the table, since an archive may not keep what follows it.
+        """
         names = {}
         window = b""
         window_offset = 0
@@ -166,11 +169,11 @@ class StringTable:
         for offset in sorted(offsets):
             end = window.find(b"\0", offset - window_offset)
             if end < 0:
-                window = blob.read(self._start + offset, _NAMES_WINDOW)
+                window = blob.read(self._start + offset, min(_NAMES_WINDOW, table_size - offset))
                 window_offset = offset
                 end = window.find(b"\0")
 
-            if end < 0:  # the name is longer than a window
+            if end < 0:  # the name is longer than a window, or leaves the table
                 names[offset] = self.read(blob, offset)
             else:
                 name = window[offset - window_offset : end]

@@ -148,7 +148,8 @@ class Symbols:
                 if info >> 4 == STB_GLOBAL:
                     name_offsets[position] = name_offset
 
-        names = self._strings.read_many(blob, name_offsets.values())
+        strings_size = self._elf.tags.get(DT_STRSZ, 0)
+        names = self._strings.read_many(blob, name_offsets.values(), strings_size)
 
         references = []
         for position, name_offset in name_offsets.items():

@@ -33,10 +33,16 @@ def test_names_are_read_across_windows_and_from_inside_other_names():
         table += name.encode() + b"\0"
 
     blob = Memory(b"header" + table, reads=50)
-    assert StringTable(len("header")).read_many(blob, reversed(expected)) == expected
+    assert StringTable(len("header")).read_many(blob, reversed(expected), len(table)) == expected
 
 
 @pytest.mark.parametrize("offset", [3, 100])
 def test_a_name_without_an_end_is_an_error(offset):
     with pytest.raises(ElfError, match="not terminated"):
-        StringTable(0).read_many(Memory(b"ok\0cut"), [0, offset])
+        StringTable(0).read_many(Memory(b"ok\0cut"), [0, offset], table_size=6)
+
+
+@pytest.mark.parametrize("table_size", [0, 4])
+def test_a_name_is_read_whole_though_the_table_claims_to_end_sooner(table_size):
+    names = StringTable(0).read_many(Memory(b"ok\0late\0"), [0, 3], table_size)
+    assert names == {0: "ok", 3: "late"}
