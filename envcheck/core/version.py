@@ -7,6 +7,7 @@ including, 12.5. A range is a set of such spans, and so is a version that is onl
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import unicodedata
@@ -60,6 +61,7 @@ class _Span(NamedTuple):
 _ALL_VERSIONS = _Span(start=(), end=(math.inf,))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def version_numbers(text: str) -> tuple[int, ...]:
     """Return the leading integers of a version, or () if it has none."""
     match = _LEADING_NUMBERS.match(text)

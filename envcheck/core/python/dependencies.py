@@ -30,7 +30,7 @@ def open_companions(
 def find_missing_requirements(environment: PythonEnvironment, module: str) -> tuple[str, ...]:
     """Return the required distributions that are absent, and without which an import stops."""
     package = module.partition(".")[0]
-    installed = {distribution.name for distribution in environment.distributions.active}
+    installed = environment.active_names
     missing = [name for name in _list_requirements(environment, package) if name not in installed]
 
     # Sources are read only if something is missing.
@@ -61,10 +61,7 @@ def _may_have_unseen_modules(environment: PythonEnvironment) -> bool:
 def _list_requirements(environment: PythonEnvironment, package: str) -> list[str]:
     """Return the names of what the distributions of a top-level package always require."""
     names = []
-    for distribution in environment.distributions.active:
-        if package not in distribution.modules:
-            continue
-
+    for distribution in environment.find_active_owners(package):
         for requirement in distribution.requires:
             match = _UNCONDITIONAL_REQUIREMENT.fullmatch(requirement)
             if match:

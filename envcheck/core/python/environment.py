@@ -9,6 +9,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.builds import Build
 from envcheck.core.facts.loading import Copy, Problem
+from envcheck.core.facts.python import Distribution
 from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.formats.elf import ElfError, ForeignElf
 from envcheck.core.formats.sonames import stem
@@ -45,11 +46,11 @@ class PythonEnvironment:
             self.distributions.read_directory(directory)
         self.distributions.add_packages_without_metadata(packages, python.prefix, path.directories)
 
-        # For each top-level module, all the modules of each distribution that has it
-        self._siblings: dict[str, list[tuple[str, ...]]] = {}
+        self.active_names = {distribution.name for distribution in self.distributions.active}
+        self._owners: dict[str, list[Distribution]] = {}  # by top-level module
         for distribution in self.distributions.installed:
             for module in distribution.modules:
-                self._siblings.setdefault(module, []).append(distribution.modules)
+                self._owners.setdefault(module, []).append(distribution)
 
         self.builds = self._read_builds()
 
@@ -59,7 +60,11 @@ class PythonEnvironment:
 
     def find_siblings(self, package: str) -> set[str]:
         """Return a top-level package, and the others that its distributions install."""
-        return {package}.union(*self._siblings.get(package, ()))
+        return {package}.union(*(owner.modules for owner in self._owners.get(package, ())))
+
+    def find_active_owners(self, package: str) -> list[Distribution]:
+        """Return the distributions of a top-level package that no other copy hides."""
+        return [owner for owner in self._owners.get(package, ()) if owner.active]
 
     def find_wheel_library(self, pattern: str, wheels: Iterable[str] = ("*",)) -> str | None:
         """Return the first library of this pattern in NVIDIA's wheels, or in the named ones."""
