@@ -144,8 +144,8 @@ def advise_preferring_copy(winner: Copy, better: Copy) -> str:
 
     if winner.via == "earlier":
         return (
-            f"Upgrade {winner.path}, or rebuild {winner.owner} against {better.path}. "
-            f"To load that copy before import {winner.owner} does, set LD_PRELOAD={better.path}."
+            f"Import {winner.owner} later, or set LD_PRELOAD={better.path}, so that this copy "
+            f"loads first. Or upgrade {winner.path}."
         )
 
     # LD_LIBRARY_PATH comes too late to beat a preload or an RPATH.

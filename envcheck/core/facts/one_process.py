@@ -14,7 +14,7 @@ class Conflict:
     module: str
     # What happened in the shared process. With the result "ok", it is the exit that goes wrong.
     probe: Probe
-    # The earlier import from which on it goes wrong. It is empty if that was not searched for.
+    # The earlier import from which on it goes wrong. It is empty if that is not known.
     culprit: str = ""
     works_reversed: bool = False  # nothing went wrong when `module` was imported before `culprit`
     after: tuple[str, ...] = ()  # the imports before `module` that it takes to go wrong

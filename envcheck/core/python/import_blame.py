@@ -60,6 +60,10 @@ class ConflictSearch:
         count = _count_needed(earlier, then=[module], fails=fails)
         *harmless, culprit = earlier[:count]
 
+        # The search has not tried the whole list, and a failure by chance has no culprit.
+        if count == len(earlier) and not fails([*earlier, module]):
+            return Conflict(module, probe, after=tuple(earlier))
+
         works_reversed = not fails([*harmless, module, *earlier[count - 1 :]])
         return Conflict(
             module=module,

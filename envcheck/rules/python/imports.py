@@ -24,7 +24,7 @@ _MAX_ERROR_LINES = 8
 
 @rule(
     "python-import",
-    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi", "amdsmi-binding", "one-process"],
+    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi", "amdsmi-binding"],
     tags=[Tag.IMPORTS],
     rests_on=failures_rest_on(*PYTHON_VARIABLES),
 )
@@ -51,13 +51,14 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
 
         if obstacle is not None:
             yield report_obstacle(case, obstacle)
+        elif _works_alone(case, entry):
+            continue  # one-process reports it
         elif _is_not_installed(entry):
             if not _is_stdlib_reported_missing(case):
                 yield _report_not_installed(case, entry)
         elif has_own_unclean_exit(case, entry):
             yield report_unclean_exit(case, entry)
-        elif _is_slow_by_itself(case, entry):
-            assert entry.probe is not None
+        elif entry.probe is not None and entry.probe.result == "slow":
             yield report_slow(entry.name, entry.label, entry.probe, blocks=case.relies_on(entry))
         elif causes.reports_entry_point(entry.label) or _is_a_consequence(case, entry):
             continue
@@ -84,13 +85,10 @@ def _is_not_installed(entry: EntryPoint) -> bool:
     return f"{entry.name}.".startswith(f"{probe.missing_module}.")
 
 
-def _is_slow_by_itself(case: Case, entry: EntryPoint) -> bool:
-    """Return whether an import ran out of time, and not because earlier ones had used it up."""
-    if entry.probe is None or entry.probe.result != "slow":
-        return False
-
+def _works_alone(case: Case, entry: EntryPoint) -> bool:
+    """Return whether an import goes wrong only after the job's earlier imports."""
     conflict = get_one_process(case).conflict
-    return conflict is None or conflict.module != entry.name
+    return conflict is not None and conflict.module == entry.name and conflict.probe.result != "ok"
 
 
 def _is_stdlib_reported_missing(case: Case) -> bool:

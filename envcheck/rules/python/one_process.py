@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 
 from envcheck.core.engine import Causes
 from envcheck.core.facts.loading import EntryPoint
@@ -148,8 +147,7 @@ def _report_import(
     probe = conflict.probe
     if probe.result == "slow":
         label = f"{entry.label}, after the job's earlier imports,"
-        slow = report_slow(entry.name, label, probe, blocks=True)
-        return replace(slow, explains=(entry.label,))
+        return report_slow(entry.name, label, probe, blocks=True)
 
     behavior, _ = describe_failure(case, entry, probe)
     command = _make_command(case, conflict)

@@ -221,3 +221,20 @@ def test_a_package_that_an_import_leads_to_shares_the_process(root):
     verdict = root.judge(BOTH)
     verdict.only("fail", "static-tls", "libgpu.so", "libplain.so")
     assert verdict.facts.python.one_process.imports == ("first", "gpu", "second")
+
+
+@pytest.mark.integration
+def test_a_failure_that_does_not_repeat_has_no_culprit(root):
+    root.package("first")
+    once = "import os\nif not os.path.exists('/tmp/ran'):\n    os.mkdir('/tmp/ran')\n    os.abort()"
+    root.package("second", source=once)
+
+    root.judge(BOTH, "exec").only("fail", "one-process", "second", "the job's earlier imports")
+
+
+@pytest.mark.integration
+def test_a_module_that_an_earlier_import_puts_out_of_reach_is_one_finding(root):
+    root.package("first", source="import sys\nsys.path.clear()")
+    root.package("second")
+
+    root.judge(BOTH, "exec").only("fail", "one-process", "second", "ModuleNotFoundError")
