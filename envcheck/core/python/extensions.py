@@ -171,6 +171,8 @@ class Extensions:
                 return False
             if binary.search(rb"module compiled against ABI version") is None:
                 return False
+            if binary.search(rb"numpy\.core\.(_multiarray_umath|multiarray)\0") is None:
+                return False  # Rust's binding has the same message, and works with both
             return binary.search(rb"numpy\._core\._multiarray_umath") is None
         except (ElfError, Unreadable):  # the simulation reports the file
             return False

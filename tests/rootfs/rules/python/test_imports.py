@@ -230,11 +230,16 @@ def test_torch_is_asked_for_an_array(root):
 
 @pytest.mark.parametrize(
     ("numpy", "built", "fails"),
-    [("2.0.0", "core", True), ("2.0.0", "_core", False), ("1.26.4", "core", False)],
+    [
+        ("2.0.0", "core._multiarray_umath", True),
+        ("2.0.0", "_core._multiarray_umath", False),
+        ("2.0.0", "_core", False),  # as in Rust's binding
+        ("1.26.4", "core._multiarray_umath", False),
+    ],
 )
 def test_the_numpy_that_an_extension_was_compiled_against(root, numpy, built, fails):
     root.package("numpy", numpy)
-    text = f"numpy.{built}._multiarray_umath module compiled against ABI version"
+    text = rf"numpy.{built}\0module compiled against ABI version"
     verdict = root.judge(stacks.needing(root, {}, text=text, uses=["PyCapsule_GetPointer"]))
     assert [found.rule for found in verdict.complaints] == ["numpy-abi"] * fails
 
