@@ -27,6 +27,7 @@ _METADATA_ERRORS = (
     UndefinedEnvironmentName,
 )
 _NO_EXTRA = ""
+_GPU_EXTRA = re.compile(r"""extra\s*==\s*["'](cu\d+|cuda\d*|gpu)["']""")
 _TAG = re.compile(r"-(cu|cuda|rocm)\d*x?$")
 
 
@@ -144,6 +145,8 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
 
     # A distribution is visited once by itself, and once for each extra that something asks of it.
     queue = deque((dist, _NO_EXTRA) for dist in _find_used_distributions(case, python))
+    if not _has_another_source_of_cuda(case):
+        queue += [(dist, extra) for dist, _ in queue for extra in _guess_gpu_extras(dist, active)]
     queued = {(dist.name, extra) for dist, extra in queue}
     unmet: dict[tuple[str, str], UnmetRequirement] = {}
 
@@ -168,6 +171,30 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
                     queue.append((installed, wanted_extra))
 
     return list(unmet.values())
+
+
+def _has_another_source_of_cuda(case: Case) -> bool:
+    """Return whether a framework or the system accounts for CUDA's files, and not an extra."""
+    if case.facts.system.kind == "node" or "CUDA_VERSION" in case.facts.env:
+        return True
+    return any(build.accelerator == "cuda" for build in case.builds.values())
+
+
+def _guess_gpu_extras(owner: Distribution, active: dict[str, Distribution]) -> list[str]:
+    """Return the extras such as `cu12` of which most is installed. pip does not record them."""
+    are_met: dict[str, list[bool]] = {}
+    for text in owner.requires:
+        extra = _GPU_EXTRA.search(text)
+        if extra is None:
+            continue
+
+        with contextlib.suppress(*_METADATA_ERRORS):
+            requirement = Requirement(text)
+            installed = active.get(normalise_name(requirement.name))
+            is_met = installed is not None and _is_met(owner, requirement, installed)
+            are_met.setdefault(extra.group(1), []).append(is_met)
+
+    return [extra for extra, met in are_met.items() if len(met) > 2 and sum(met) > len(met) / 2]
 
 
 def _select_naming(requirements: tuple[str, ...], extra: str) -> tuple[str, ...]:

@@ -17,6 +17,16 @@ class PluginPath:
 
 
 @dataclass(frozen=True)
+class CondaDependency:
+    """A dependency of a conda package that its environment does not meet."""
+
+    prefix: str
+    owner: str  # "name version"
+    wanted: str  # "name >=1.2,<2"
+    installed: str = ""  # the version, if there is one
+
+
+@dataclass(frozen=True)
 class Reach:
     """How far the job goes in the installed packages."""
 
@@ -31,4 +41,5 @@ class Reach:
     top_packages: tuple[str, ...] = ()
     # The frameworks whose call to preload their libraries is in code that the job may run
     preloading: tuple[str, ...] = ()
+    unmet_in_conda: tuple[CondaDependency, ...] = ()
     plugin_paths: tuple[PluginPath, ...] = ()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
 from typing import NamedTuple
 
 from envcheck.core.components.packages import Package, Packages
 from envcheck.core.context import TargetContext
+from envcheck.core.filesystem import Unreadable
 from envcheck.core.frameworks.ecosystem import VENDOR_PACKAGE
 
 _GPU_DEPENDENCY = re.compile(r"__cuda|cuda-.*|cudatoolkit|rocm-.*|hip-.*")
@@ -22,8 +24,13 @@ class CondaPackage(NamedTuple):
 
     package: Package
     prefix: str
-    depends: tuple[str, ...]  # names
+    specs: tuple[str, ...]  # its dependencies, such as "numpy >=1.25,<3"
     is_top: bool  # no other package depends on it
+
+    @property
+    def depends(self) -> list[str]:
+        """The names of the packages that it depends on."""
+        return list(map(get_spec_name, self.specs))
 
     @property
     def label(self) -> str:
@@ -53,20 +60,33 @@ def list_conda_packages(
     """Return the packages of those of the directories that are conda environments."""
     found = []
     for prefix in dict.fromkeys(prefixes):
-        depends: dict[Package, tuple[str, ...]] = {}
+        specs_by_package: dict[Package, tuple[str, ...]] = {}
         with context.gap_on_error("versions"):
-            for package in packages.list_conda(prefix):
-                specs = _read_list(context, package, "depends")
-                depends[package] = tuple(re.split(r"[ =<>\[]", spec)[0] for spec in specs)
+            specs_by_package = dict.fromkeys(packages.list_conda(prefix), ())
 
-        depended_on = set().union(*depends.values())
-        for package, names in depends.items():
+        for package in specs_by_package:
+            with context.gap_on_error("versions"):
+                specs_by_package[package] = tuple(_read_list(context, package, "depends"))
+
+        depended_on = {get_spec_name(spec) for specs in specs_by_package.values() for spec in specs}
+        for package, specs in specs_by_package.items():
             is_top = package.name not in depended_on
-            found.append(CondaPackage(package, prefix, depends=names, is_top=is_top))
+            found.append(CondaPackage(package, prefix, specs=specs, is_top=is_top))
 
     return found
 
 
+def get_spec_name(spec: str) -> str:
+    """Return "numpy" for "numpy >=1.25,<3"."""
+    return re.split(r"[ =<>!~\[]", spec)[0]
+
+
 def _read_list(context: TargetContext, package: Package, key: str) -> list[str]:
     match = re.search(_JSON_LIST.format(key=key), context.tree.text(package.listing) or "")
-    return re.findall(r'"((?:[^"\\]|\\.)*)"', match.group(1)) if match else []
+    if match is None:
+        return []
+
+    try:
+        return [str(item) for item in json.loads(f"[{match.group(1)}]")]
+    except ValueError as error:
+        raise Unreadable(package.listing, f"its `{key}` is not valid JSON: {error}") from None

@@ -10,6 +10,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.reach import Reach
+from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.ecosystem import LAUNCHERS, VENDOR_PACKAGE
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
 from envcheck.core.job.commands import simulate_command, simulate_commands
@@ -18,6 +19,7 @@ from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.python.stack import PythonStack
 from envcheck.core.reach.conda import CondaPackage
+from envcheck.core.reach.conda_dependencies import find_unmet_dependencies
 from envcheck.core.reach.plugin_paths import find_absent_plugin_paths
 from envcheck.core.reach.programs import GpuPrograms
 
@@ -36,7 +38,7 @@ def add_native_code(
     native = _NativeCode(context, programs, stack)
 
     native.add_commands()
-    native.add_conda_packages()
+    in_conda = native.add_conda_packages()
 
     # A node's PATH has a whole site's software.
     if not stack.reach.is_followed and context.launch.kind != "node":
@@ -49,6 +51,7 @@ def add_native_code(
     reach = replace(
         stack.reach,
         top_packages=top_packages,
+        unmet_in_conda=tuple(find_unmet_dependencies(programs.conda, in_conda)),
         plugin_paths=tuple(find_absent_plugin_paths(context, native.entries)),
     )
     return WholeJob(native.entries, reach)
@@ -70,8 +73,13 @@ class _NativeCode:
         for entry in simulate_commands(self._context, self._stack.simulation):
             self._add_command(entry)
 
-    def add_conda_packages(self) -> None:
+    def add_conda_packages(self) -> list[CondaPackage]:
+        """Add the programs and plugins of the job's conda packages, and return those packages."""
         is_followed = self._stack.reach.is_followed
+        roots = set(self._stack.reach.roots)
+        in_job = [
+            item for item in self._programs.conda if normalise_name(item.package.name) in roots
+        ]
 
         with self._context.gap_on_error("libraries"):
             chosen = self._programs.list_conda_jobs(self.entries, is_followed)
@@ -79,6 +87,9 @@ class _NativeCode:
                 if not is_followed:
                     self._add_programs(self._programs.select_programs(files))
                 self._add_plugins(package, self._programs.select_plugins(files))
+                in_job.append(package)
+
+        return list(dict.fromkeys(in_job))
 
     def add_programs_on_path(self) -> None:
         # Beside a framework, the programs of the system's own packages are no job.

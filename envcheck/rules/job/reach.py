@@ -1,12 +1,17 @@
-"""What the job does not reach, and what it cannot find although it is there."""
+"""What the job does not reach, and what it lacks beyond the libraries that it links."""
 
+import shlex
 from collections.abc import Iterator
 
-from envcheck.core.findings import Finding, Outcome, file_line
+from envcheck.core.facts.reach import CondaDependency
+from envcheck.core.filesystem import is_within
+from envcheck.core.findings import Finding, Outcome, file_line, line
+from envcheck.core.reach.conda import get_spec_name
 from envcheck.model.case import Case
 from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
+from envcheck.rules.loader.faults import find_faults
 
 
 @rule("not-reached", tags=[Tag.BACKGROUND])
@@ -28,6 +33,37 @@ def not_reached(case: Case) -> Iterator[Finding]:
         message=f"The job does not reach {format_list(left_out, most=8)}, so that was not checked.",
         fix="To check a package all the same, add it to `imports` in a matrix.",
     )
+
+
+@rule("conda-dependency", tags=[Tag.INSTALLATION])
+def conda_dependency(case: Case) -> Iterator[Finding]:
+    """A dependency of one of the job's conda packages is not met.
+
+    Cause: A package was removed with `--force`, installed with `--no-deps`, or copied in from
+    another environment. Working images have such gaps too, so this is a warning. Where a library
+    of that environment fails to load, that finding stands for this one.
+
+    Fix: Install the dependency, or create the environment again in one step.
+    """
+    failing = [fault.problem for fault in find_faults(case) if fault.outcome is Outcome.FAIL]
+
+    by_name: dict[str, list[CondaDependency]] = {}
+    for unmet in case.facts.reach.unmet_in_conda:
+        if not any(is_within(problem.consumer, unmet.prefix) for problem in failing):
+            by_name.setdefault(get_spec_name(unmet.wanted), []).append(unmet)
+
+    for name, group in by_name.items():
+        first = group[0]
+        state = f"{first.installed} is installed" if first.installed else "it is not installed"
+        wanted = " ".join(first.wanted.split()[:2])
+
+        yield finding(
+            subject=name,
+            outcome=Outcome.WARN,
+            message=f"{first.owner} depends on {first.wanted}, but {state}.",
+            evidence=[line("needed", f"by {format_list([unmet.owner for unmet in group])}")],
+            fix=f"Run conda install --prefix {shlex.quote(first.prefix)} {shlex.quote(wanted)}.",
+        )
 
 
 @rule("plugin-path")

@@ -15,7 +15,7 @@ def record(root, name, files=(), depends=(), build="h0_0"):
     root.env["PATH"] = f"{PREFIX}/bin:{SYSTEM_PATH}"
 
 
-def server(root, name="llm", depends=("cuda-version >=12",)):
+def server(root, name="llm", depends=("__cuda",)):
     """A program whose CUDA is in a library of its package."""
     root.library(f"{PREFIX}/lib/libbackend.so", needs=CUBLAS, rpath="$ORIGIN")
     root.program(f"{PREFIX}/bin/serve", needs={"libbackend.so": []}, rpath="$ORIGIN/../lib")
@@ -40,6 +40,18 @@ def test_a_conda_program_that_lacks_a_library(root):
 
     root.library(f"{PREFIX}/lib/libcublas.so.12")
     root.judge().is_clean()
+
+
+def test_a_dependency_that_was_removed_by_force(root):
+    server(root, depends=["__cuda", "compiler >=1"])
+    root.judge().only("fail", "library-missing", "libcublas.so.12")
+
+    root.library(f"{PREFIX}/lib/libcublas.so.12")
+    root.judge().only("warn", "conda-dependency", "compiler", "llm 1.0")
+
+    record(root, "compiler", depends=["headers >=2"])
+    record(root, "headers")
+    root.judge().only("warn", "conda-dependency", "headers", "1.0 is installed")
 
 
 def test_the_tools_of_a_toolkit_are_no_job(root):

@@ -98,6 +98,19 @@ def test_with_no_job_what_is_built_on_gpu_code_has_its_requirements_checked(root
     root.judge().only("warn", "python-requirement", "models", "tokens>=1")
 
 
+def test_an_extra_for_cuda_that_is_nearly_installed(root):
+    parts = ["nvidia-runtime", "nvidia-jit", "nvidia-compiler"]
+    root.package("arrays_cuda", requires=[f'{name}; extra == "cu12"' for name in parts])
+    root.distribution(parts[0], "12.9")
+    root.judge().is_clean()
+
+    root.distribution(parts[1], "12.9")
+    root.judge().only("warn", "python-requirement", "arrays-cuda", "nvidia-compiler")
+
+    root.env["CUDA_VERSION"] = "12.9.1"
+    root.judge().is_clean()
+
+
 def test_a_gpu_build_that_is_required_and_absent(root):
     root.package("transfer", requires=["transfer-cu12"])
     root.judge().only("warn", "python-requirement", "transfer", "transfer-cu12")
