@@ -16,7 +16,7 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.mpi import Mpi
 from envcheck.core.facts.target import Facts, GapTopic, Settings, System
 from envcheck.core.filesystem import FileSystem
-from envcheck.core.job.follow import check_user_access, read_application, redact_job, start_job
+from envcheck.core.job.follow import check_user_access, finish_job, read_application, start_job
 from envcheck.core.job.steps import Route
 from envcheck.core.loader import search_path
 from envcheck.core.loader.diagnosis import LoadErrorAnalyzer
@@ -61,7 +61,7 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,
         activation=activation,
-        job=redact_job(context.job, launch.env),
+        job=finish_job(context),
     )
     return without_secrets(facts, _without_package_names(launch.env, facts))
 

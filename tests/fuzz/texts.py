@@ -8,7 +8,11 @@ from envcheck.core.context import TargetContext
 from envcheck.core.filesystem import DIRECTORY, FILE, FileInfo, FileSystem
 from envcheck.core.formats import constants, modulefiles, mpi_settings
 from envcheck.core.formats.nvidia_require import RequirementError, evaluate
+from envcheck.core.job.calls import Frame
+from envcheck.core.job.command_reader import CommandReader
 from envcheck.core.job.entrypoint import read_wrapper
+from envcheck.core.job.path_values import PathEvaluator
+from envcheck.core.job.sources import Import, read_source
 from envcheck.core.plan import Launch, Plan
 from envcheck.core.python.distributions import Distributions
 from envcheck.core.version import Range, RangeError, version_numbers
@@ -42,6 +46,18 @@ for f in a b; do source $f 2>&1; done; cat <<-END
 \ttext
 \tEND
 exec tini -- env A=1 gosu app sh -c 'exec "$@"' sh "$@"
+"""
+_APPLICATION = """import os, sys as s
+from . import (a, b as c)
+ROOT = Path(__file__).resolve().parents[0] / os.getenv("A", "b")
+sys.path.insert(0, os.path.join(os.path.dirname(str(ROOT)), os.pardir) + "/x")
+sys.modules["a"] = open("log", "w")
+try:
+    from a.b import *
+finally:
+    ROOT.mkdir()
+if __name__ == "__main__":
+    import main
 """
 _MODULERC = """#%Module1.0 CDT 21.05
 module-version gcc/9.3 default new
@@ -175,6 +191,19 @@ def shell(data):
     tree = Files({"/entry.sh": data, "/opt/conda/envs/train/bin/python": b"\0"})
     reading = read_wrapper(tree, Launch("image", {"HOME": "/root"}, entrypoint=("/entry.sh",)))
     assert reading.prefix in (None, ("/entry.sh",))
+
+    launch = Launch("image", {"HOME": "/root"}, cmd=("train",))
+    reader = CommandReader(tree, launch, decides_conditions=True)
+    with reader.within_limits():
+        reader.read_program(["/entry.sh", "train"], Frame())
+    assert all(call.argv for call in reader.calls)
+
+
+@harness([_APPLICATION])
+def application(data):
+    paths = PathEvaluator("/app/main.py", "/app", {"HOME": "/root"})
+    source = read_source(data, paths, is_main=True, with_writes=True)
+    assert all(event.line > 0 for event in source.events if isinstance(event, Import))
 
 
 @harness(

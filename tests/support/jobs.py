@@ -8,7 +8,7 @@ import pytest
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.filesystem import DirectoryFileSystem
-from envcheck.core.job.follow import read_application, redact_job, start_job
+from envcheck.core.job.follow import finish_job, read_application, start_job
 from envcheck.core.plan import DOCKER_PATH, Launch, Plan
 from envcheck.core.python.stack import locate
 from envcheck.matrix import Matrix
@@ -64,7 +64,7 @@ class JobRoot(Root):
         located = locate(context)
         read_application(context, route, located.python, located.path, [SITE])
         self.job_env = context.env
-        return redact_job(context.job, context.env)
+        return finish_job(context)
 
     def starts(self, cmd=(), entrypoint=(), workdir="/app"):
         """Return whether the command really works."""

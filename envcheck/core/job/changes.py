@@ -140,7 +140,7 @@ class EnvironmentChanges:
         if root_option:
             self._scope.conda_roots.append(root_option)
 
-        path = self._scope.find_command(program) or ""
+        path = self._scope.realpath(self._scope.find_command(program) or "/") or ""
         program_root = path.rsplit("/", 2)[0]  # it is ROOT/bin/conda
         if program_root:
             self._scope.conda_roots.append(program_root)

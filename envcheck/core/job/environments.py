@@ -56,8 +56,11 @@ def name_conda_environment(options: dict[str, str], operands: list[str]) -> str:
 
 
 def find_conda_prefix(scope: Scope, environment: str) -> str | None:
+    """Return the prefix of an environment that is given by name or by path."""
     for prefix in scope.list_conda_prefixes(environment):
-        if scope.realpath(f"{prefix}/conda-meta") or scope.find_python([f"{prefix}/bin"]):
+        if scope.realpath(f"{prefix}/conda-meta"):
+            return prefix
+        if environment != "base" and scope.find_python([f"{prefix}/bin"]):
             return prefix
     return None
 

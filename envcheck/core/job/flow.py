@@ -184,10 +184,11 @@ def list_statements(text: str) -> list[Statement]:
 
 
 def _find_last_fallback(chain: Chain) -> int:
-    """Return the index of the last command that takes over from a failed one, or else 0."""
+    """Return the index of the last command before which a failure is dealt with, or else 0."""
     last_fallback = 0
     for index, (operator, node) in enumerate(chain.links):
-        if operator == "||" and not _is_failing_exit(node):
+        is_early_end = operator == "&&" and _is_exit(node)  # as in `try_this && exit`
+        if is_early_end or (operator == "||" and not _is_failing_exit(node)):
             last_fallback = index
 
     return last_fallback
@@ -199,6 +200,10 @@ def _place_before(next_link: tuple[str, Node], position: Position) -> Position:
     if operator == "||":
         return replace(position, is_checked=True)
     return replace(position, is_chained=True)
+
+
+def _is_exit(node: Node) -> bool:
+    return isinstance(node, Command) and node.words[:1] in (["exit"], ["return"])
 
 
 def _is_failing_exit(node: Node) -> bool:

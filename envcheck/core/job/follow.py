@@ -1,7 +1,7 @@
 """Works out the job: its command line, then the application that this leads to.
 
 The collector calls `start_job` before it chooses the interpreter, `read_application` once it has
-one, and `check_user_access` at the end.
+one, and `check_user_access` and `finish_job` at the end.
 """
 
 from __future__ import annotations
@@ -60,16 +60,18 @@ def start_job(
     if entrypoint and cmd:
         handover = Handover(list(cmd), observed=job_launch if was_observed else None)
 
-    start = job_launch if launch.kind == "container" and plan.command else image_launch
+    start = image_launch
+    if was_observed and plan.command:  # in a running container
+        start = job_launch
+    elif was_observed and (handover is None or launch.kind == "container"):
+        start = replace(start, env=job_launch.env)
     if launch.apptainer:  # the job starts in a directory of the host
         start = replace(start, workdir=PLACEHOLDER_HOME)
 
     argv = [*entrypoint, *cmd]
     route = follow_command(TargetContext(tree, start, plan, progress), argv, handover)
 
-    if launch.kind == "container" and not plan.command:
-        route.problems.clear()  # it has started
-    elif route.main is not None:
+    if route.main is not None and not _has_started(launch, plan):
         state = route.main.checker.call.state
         job_launch = with_job_state(tree, job_launch, state, start=start)
         activation = update_activation(activation, state, plan, before=start, after=job_launch)
@@ -103,7 +105,7 @@ def read_application(
 
     steps = [route.main, *(step for step in route.steps if step is not route.main)]
     for step in steps[:MAX_STEPS_READ]:
-        if step.code and _runs_on(context, step, python):
+        if step.code and (step is route.main or _runs_on(context, step, python)):
             search = ModuleSearch(step.checker, python, path, other_sites)
             notes += _read_step(application, search, step, is_main=step is route.main)
         else:
@@ -144,9 +146,13 @@ def check_user_access(context: TargetContext, route: Route, entries: Iterable[En
                 return
 
 
-def redact_job(job: Job, env: dict[str, str]) -> Job:
-    """Return a job without the secrets of its command line, in whichever field they got."""
-    redactor = Redactor(env)
+def finish_job(context: TargetContext) -> Job:
+    """Return the context's job for the facts, without the secrets of its command line."""
+    job = context.job
+    if _has_started(context.launch, context.plan):
+        job = replace(job, problems=())
+
+    redactor = Redactor(context.env)
     command = redactor.words(job.command[:_MAX_WORDS])
     redactor.add_command_line(job.command)
 
@@ -159,6 +165,11 @@ def redact_job(job: Job, env: dict[str, str]) -> Job:
     )
 
 
+def _has_started(launch: Launch, plan: Plan) -> bool:
+    """Return whether the job is that of a running container, whatever its files suggest."""
+    return launch.kind == "container" and not plan.command
+
+
 def _choose_command(
     tree: FileSystem, launch: Launch, plan: Plan
 ) -> tuple[JobSource, tuple[str, ...], tuple[str, ...]]:
@@ -167,7 +178,7 @@ def _choose_command(
         return "--command", (), plan.command
     if launch.entrypoint:
         return "ENTRYPOINT", launch.entrypoint, launch.cmd
-    if launch.cmd:
+    if any(launch.cmd):
         return "CMD", (), launch.cmd
 
     try:

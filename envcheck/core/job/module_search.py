@@ -138,7 +138,9 @@ class ModuleSearch:
             return True
 
         exists = self.find(f"{package_name}.{child}") is not None
-        if self.is_own(package) and not self._may_bind(package.file, child):
+        if not self.is_own(package):
+            return True if exists else None
+        if not self._may_bind(package.file, child):
             return True
         return False if exists else None
 
@@ -209,7 +211,8 @@ class ModuleSearch:
             return True
 
         own_import = rf"(?m)^from \. import [\w, ]*\b{re.escape(name)}\b[\w, ]*$"
-        return sources.may_define(re.sub(own_import, "", self._read_text(init_file)), name)
+        code = sources.strip_comments(self._read_text(init_file))
+        return sources.may_define(re.sub(own_import, "", code), name)
 
     def _may_set_path(self, settings: str) -> bool:
         """Return whether a server's settings may say where the application is."""

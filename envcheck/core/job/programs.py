@@ -48,6 +48,7 @@ WRAPPERS = {
     "pipenv": Wrapper(subcommand="run"),
     "poetry": Wrapper(("-C", "--directory", "-P", "--project"), subcommand="run"),
     "uv": Wrapper(tuple(_UV_VALUE_OPTIONS.split()), subcommand="run"),
+    "builtin": Wrapper(),
     "busybox": Wrapper(),
     "command": Wrapper(),
     "env": Wrapper(("-u", "--unset", "-C", "--chdir")),
@@ -74,10 +75,10 @@ SYSTEM_DIRECTORIES = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/etc/init.d")
 PASSIVE_BUILTINS = re.compile(
     r":|alias|bg|break|caller|command|compgen|complete|continue|dirs|disown|echo|enable|false|fg"
     r"|hash|help|history|jobs|kill|let|printf|pwd|shopt|times|trap|true|type|ulimit|umask|unalias"
-    r"|wait"
+    r"|wait|bind|compopt|fc|logout|suspend"
 )
 # These are builtins too, although WRAPPERS lists them.
-WRAPPING_BUILTINS = ("command", "exec", "time")
+WRAPPING_BUILTINS = ("builtin", "command", "exec", "time")
 # A script asks these something, so they may well fail.
 PROBES = re.compile(
     r"cmp|command|curl|diff|findmnt|getent|[ef]?grep|id|kill|ls|lsmod|lspci|mountpoint|nc|pgrep"

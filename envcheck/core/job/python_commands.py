@@ -127,7 +127,7 @@ def _read_interpreter_arguments(arguments: list[str]) -> tuple[Code | None, list
 
 
 def _make_code(kind: CodeKind, target: str) -> Code:
-    return Code(kind if is_known(target) else "unknown", target)
+    return Code(kind if target and is_known(target) else "unknown", target)
 
 
 def _split_arguments(launcher: _Launcher, words: list[str]) -> tuple[dict[str, str], list[str]]:

@@ -98,7 +98,8 @@ class Reader(ABC):
     def may_appear(self, path: str) -> bool:
         """Return whether an absent file may be mounted, or be made by an earlier command."""
         name = posixpath.basename(path)
-        is_mentioned = any(name in word for call in self.calls for word in call.argv)
+        writers = [call for call in self.calls if call.action in (Action.RUN, Action.WRITE)]
+        is_mentioned = any(name in word for call in writers for word in call.argv)
         return is_mentioned or bool(self.mounts.explain(path))
 
     @contextlib.contextmanager

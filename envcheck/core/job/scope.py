@@ -21,6 +21,8 @@ _CONDA_ROOT_NAMES = (
     "miniforge3",
     "anaconda3",
     "micromamba",
+    "mambaforge",
+    ".local/share/mamba",
 )
 
 

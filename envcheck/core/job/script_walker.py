@@ -18,6 +18,8 @@ from envcheck.core.job.reader import JOB_COMMAND, Reader
 from envcheck.core.job.shell import Command, Function
 
 _FILE_TESTS = {"-e": None, "-f": FILE, "-d": DIRECTORY, "-r": None, "-s": FILE, "-x": None}
+_WILDCARD_PATH = re.compile(r"(?=.*/)[\w./-]*(\*[\w./-]*){1,2}")
+_MAX_MATCHES = 100
 _ERREXIT = re.compile(r"([-+])(?:[a-z]*e[a-z]*|[a-z]*o errexit)")
 _ALLEXPORT = re.compile(r"([-+])(?:[a-z]*a[a-z]*|[a-z]*o allexport)")
 
@@ -48,10 +50,16 @@ class ScriptWalker(Walker):
             reach = MAYBE
 
         argv = reader.expander.expand_words(command.words, self._parameters)
+        if reader.decides_conditions:
+            argv = [match for word in argv for match in self._expand_wildcards(word)]
         frame = self._place_command(argv, replace(position, reach=reach))
         for output in command.outputs:
             path = reader.expander.expand_word(output, self._parameters)
             reader.record(Action.WRITE, [path], frame)
+
+        if command.words[-1:] in (["$@"], ["${@}"]) and argv in ([], ["exec"]):
+            # The script waits to be given its job, which is the same as to start a shell.
+            reader.record(Action.RUN, ["true"], replace(frame, is_final=True, is_guarded=True))
 
         if self._run_control_builtin(argv, reach):
             return MAYBE
@@ -102,6 +110,14 @@ class ScriptWalker(Walker):
         """Return a word of a condition. The job is taken to be given no more variables."""
         return self._reader.expander.expand_word(word, self._parameters, drop_unset=True)
 
+    def _expand_wildcards(self, word: str) -> list[str]:
+        """Return the files that a word matches, or else the word."""
+        if not _WILDCARD_PATH.fullmatch(word):
+            return [word]
+
+        matches = self._scope.glob("/", self._scope.absolute_path(word).lstrip("/"))
+        return matches if 0 < len(matches) <= _MAX_MATCHES else [word]
+
     def _place_command(self, argv: list[str], position: Position) -> Frame:
         outer = self._frame
         process = self._reader.process
@@ -110,7 +126,9 @@ class ScriptWalker(Walker):
         ends_script = position.is_last or position.is_checked or argv[:1] == ["exec"]
         if process.exits_on_error and not position.is_chained:
             ends_script = True
-        if process.is_dash and argv[:1] == ["."]:  # a special builtin, to POSIX
+        if (
+            process.is_dash and argv[:1] == ["."] and not position.is_chained
+        ):  # a special builtin, to POSIX
             ends_script = True
 
         return replace(
@@ -127,6 +145,8 @@ class ScriptWalker(Walker):
     def _decide_unary_test(self, option: str, operand: str) -> float:
         if option == "-v":
             return as_truth(operand in self._scope.variables)
+        if option == "-t":  # a job has no terminal
+            return NEVER
         if option not in _FILE_TESTS:
             return MAYBE
         if not operand:

@@ -15,6 +15,7 @@ from envcheck.core.job.reader import Reader
 from envcheck.core.job.tokens import Operator, tokenize
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+_ELEMENT_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\[[^=]*\]\+?=")
 _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 _READERS = ("read", "readarray", "mapfile", "getopts")  # they set the variables that they name
 _OTHERS = ("source", ".", "eval", "cd", "pushd", "popd", "unset")
@@ -33,6 +34,8 @@ class Builtins:
     def has(self, name: str) -> bool:
         """Return whether a command may change the shell that it is run in."""
         if name in (*_DECLARATIONS, *_OTHERS) or name in self._reader.functions:
+            return True
+        if _ELEMENT_ASSIGNMENT.match(name):
             return True
         if not self._reader.decides_conditions:
             return False
@@ -78,17 +81,20 @@ class Builtins:
 
         if name in (*programs.CONDAS, *_LOADERS):
             return self._run_manager(argv, frame)
+        if name in ("cd", "pushd", "popd"):
+            return self._change_directory(argv, frame)
         if name in ("command", "which", "type", "hash"):
             return self._run_lookup(argv, frame)
 
-        if name in _DECLARATIONS:
+        element = _ELEMENT_ASSIGNMENT.match(name)
+        if element:
+            self._scope.state.forget(element[1])
+        elif name in _DECLARATIONS:
             self._declare(argv, parameters, frame)
         elif name in ("source", ".") and arguments:
             self._source(argv, parameters, frame)
         elif name == "eval":
             self._eval(" ".join(arguments), parameters, frame)
-        elif name in ("cd", "pushd", "popd"):
-            self._change_directory(argv, frame)
         elif name in ("unset", *_READERS) or argv[:2] == ["printf", "-v"]:
             self._drop_values(argv, frame)
 
@@ -100,11 +106,12 @@ class Builtins:
         state.variables = state.list_environment()
         state.has_conda_hook = False
 
-        bash_env = state.variables.get("BASH_ENV")
         if "l" in flags or "i" in flags:
             environments.mark_unread(self._scope, f"{name} -{flags}")
-        elif name == "bash" and bash_env and self._scope.first_file([bash_env]):
-            self._source_file(self._scope.absolute_path(bash_env), Parameters(name, []), frame)
+        elif name in ("ksh", "zsh"):  # they have builtins and start-up files of their own
+            environments.mark_unread(self._scope, name)
+        elif name == "bash":
+            self._start_bash(frame)
 
     def enter_conda_environment(
         self, options: dict[str, str], operands: list[str], frame: Frame
@@ -130,6 +137,16 @@ class Builtins:
         for script in scope.glob(prefix, "etc/conda/activate.d/*.sh"):
             self._source_file(script, Parameters("sh", []), frame)
         return True
+
+    def _start_bash(self, frame: Frame) -> None:
+        variables = self._scope.variables
+        if any(name.startswith("BASH_FUNC_") for name in variables):
+            environments.mark_unread(self._scope, "an exported function")
+
+        parameters = Parameters("bash", [])
+        path = self._reader.expander.expand_word(variables.get("BASH_ENV", ""), parameters)
+        if path and (self._scope.first_file([path]) or not is_known(path)):
+            self._apply_sourced_file(path, [], parameters, frame)
 
     def _assign_array(
         self, assignment: re.Match[str], parameters: Parameters, frame: Frame
@@ -168,23 +185,30 @@ class Builtins:
             elif argv[0] != "unset" or name in state.variables:
                 state.forget(name)
 
-    def _change_directory(self, argv: list[str], frame: Frame) -> None:
+    def _change_directory(self, argv: list[str], frame: Frame) -> float | None:
+        """Follow `cd`, and return the truth of its status if that is known."""
+        reader = self._reader
         state = self._scope.state
         directory = argv[-1] if len(argv) > 1 else state.variables.get("HOME", "-")
         if argv[0] == "popd" or directory == "-":
             state.workdir = _UNKNOWN_DIRECTORY
-            return
+            return None
 
-        self._reader.record(Action.ENTER, [directory], frame)
+        reader.record(Action.ENTER, [directory], frame)
         path = self._scope.absolute_path(directory)
-        if not self._reader.decides_conditions:
+        must_work = frame.is_vital and not frame.is_guarded
+        if not reader.decides_conditions:
             state.workdir = path
-        elif frame.reach != ALWAYS:
-            state.workdir = _UNKNOWN_DIRECTORY
-        elif frame.is_vital or self._scope.realpath(path) or self._reader.may_appear(path):
-            state.workdir = path
-        elif not is_known(path):
-            state.workdir = _UNKNOWN_DIRECTORY
+            return None
+
+        if must_work or self._scope.realpath(path):
+            state.workdir = path if frame.reach == ALWAYS else _UNKNOWN_DIRECTORY
+            return ALWAYS
+        if is_known(path) and not reader.may_appear(path):
+            return NEVER
+
+        state.workdir = _UNKNOWN_DIRECTORY
+        return None
 
     def _eval(self, code: str, parameters: Parameters, frame: Frame) -> None:
         self._reader.changes.on_eval(code)

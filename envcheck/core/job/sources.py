@@ -108,6 +108,11 @@ def may_define(text: str, name: str) -> bool:
     return re.search(rf"\b{re.escape(name)}\b", text) is not None or bool(_MAKES_NAMES.search(text))
 
 
+def strip_comments(text: str) -> str:
+    """Return a source without its comments and docstrings. Its lines keep their numbers."""
+    return _STRING_OR_COMMENT.sub(lambda match: "\n" * match.group().count("\n"), text)
+
+
 def _parse(source: bytes | str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # such as that of an invalid escape sequence
@@ -116,7 +121,7 @@ def _parse(source: bytes | str) -> ast.Module:
 
 def _search_imports(text: str) -> Iterator[Event]:
     """Yield the imports of a source that does not parse. An indented one is conditional."""
-    code = _STRING_OR_COMMENT.sub(lambda match: "\n" * match.group().count("\n"), text)
+    code = strip_comments(text)
 
     line = 1
     position = 0

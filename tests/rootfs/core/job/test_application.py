@@ -79,7 +79,7 @@ def test_imports_keep_their_order_and_stop_at_the_edge(root):
     root.write("webkit/forms.py")
     root.add(
         {
-            "main.py": "import a, webkit.forms, json, sqlite3\ndef f():\n  import b",
+            "main.py": "import a, json, sqlite3\nfrom webkit import forms\ndef f():\n  import b",
             "a.py": "import first",
             "b.py": "import late\ntry:\n  import maybe, gone\nexcept ImportError:\n  pass",
         }

@@ -50,6 +50,9 @@ def assert_not_checked(job, *words):
         (f"{ACTIVATE}\npython serve.py &\nwait", []),
         (f"{ACTIVATE}\nexec env A=b nice -n 1 timeout -s KILL 9 python serve.py", []),
         (f"set -e\n{ACTIVATE}\ngone || true\nif gone; then :; fi\n((n = 1))\npython serve.py", []),
+        ("set -e\ndeclare -A m\nm[a]=b\nsource /srv/v*/bin/activate\npython serve.py", []),
+        (f"{ACTIVATE}\ncd gone\ncd gone && exit\nexec python serve.py", []),
+        (f"{ACTIVATE}\nif [ -t 0 ]; then exec bash; fi\nexec python serve.py", []),
         (f"set -e\n{ACTIVATE}\ncommand -v gone && gone\npython serve.py", []),
     ],
 )
@@ -139,6 +142,7 @@ def test_a_venv_that_was_moved_activates_its_old_place(root):
         "tail -f /dev/null",
         "mkdir -p /tmp/x && nvidia-smi && exec bash",
         ["/bin/sh", "-c", "python serve.py; exec bash"],
+        ["/bin/sh", "-c", 'python serve.py; exec "$@"'],
     ],
 )
 def test_what_is_no_job(root, cmd):
