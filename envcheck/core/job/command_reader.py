@@ -139,7 +139,8 @@ class CommandReader(Reader):
             return ALWAYS if name == "export" else MAYBE
 
         is_question = programs.PROBES.fullmatch(name) or programs.HOST_PROGRAMS.fullmatch(name)
-        return MAYBE if frame.is_guarded or is_question else ALWAYS
+        is_found = not argv or self._builtins.has(argv[0]) or self.scope.find_command(argv[0])
+        return ALWAYS if is_found and not frame.is_guarded and not is_question else MAYBE
 
     def _take_over(self, argv: list[str], frame: Frame) -> Frame:
         """Return the frame of a command. If it is the CMD, take over what was seen of its start."""

@@ -32,8 +32,11 @@ def may_be_built_in(python: Interpreter, name: str) -> bool:
     if _MAY_BE_BUILT_IN.fullmatch(name):
         return True
 
+    if not name.startswith("_") or not name.isascii():
+        return False
+
     pattern = re.escape(name).encode() + b"\0"
-    return name.startswith("_") and any(binary.search(pattern) for binary in python.core)
+    return any(binary.search(pattern) for binary in python.core)
 
 
 def needs_system_library(context: TargetContext, importer: Importer, name: str) -> bool:
