@@ -20,7 +20,7 @@ from envcheck.core.job.calls import Action, Call
 from envcheck.core.job.doubts import Doubts
 from envcheck.core.job.execution import CannotStart, find_program, find_unusable
 from envcheck.core.job.expansion import is_known
-from envcheck.core.job.scope import MAX_SCRIPT_SIZE
+from envcheck.core.job.scope import Scope
 
 MAX_NEAR = 3
 
@@ -269,7 +269,8 @@ class CallChecker:
 
     def _check_line_endings(self, name: str) -> StartProblem | None:
         path = self.resolve(name)
-        if not _FATAL_LINE_ENDING.search(self._tree.text(path, MAX_SCRIPT_SIZE) or ""):
+        text = Scope(self._tree, self.context.launch).read_script(path)
+        if not _FATAL_LINE_ENDING.search(text or ""):
             return None
         return StartProblem("line-endings", path, doubt=self.doubts.explain_permissions(path))
 

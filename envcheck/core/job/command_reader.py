@@ -226,9 +226,10 @@ class CommandReader(Reader):
 
         # The system's scripts are tools like any other.
         is_system_tool = posixpath.dirname(path) in programs.SYSTEM_DIRECTORIES
-        if is_system_tool and not frame.is_final and JOB_COMMAND not in argv:
+        may_be_job = frame.is_final or (self.decides_conditions and frame.is_last)
+        if is_system_tool and not may_be_job and JOB_COMMAND not in argv:
             return False
-        if self.decides_conditions and (programs.is_python(path) or "/shims/" in path):
+        if self.decides_conditions and _is_known_by_name(path):
             return False
 
         text = self.scope.read_script(path)
@@ -304,6 +305,12 @@ def _is_application(argv: list[str], frame: Frame) -> bool:
     if frame.is_sourced:
         return False
     return programs.is_application(argv) or program.startswith("$")
+
+
+def _is_known_by_name(path: str) -> bool:
+    """Return whether a program's name says more than its text would, if it is a script."""
+    is_idler = programs.IDLERS.fullmatch(posixpath.basename(path)) and "bin/" in path
+    return bool(is_idler) or programs.is_python(path) or "/shims/" in path
 
 
 def _read_shebang(text: str) -> list[str]:

@@ -18,6 +18,7 @@ from envcheck.core.job.doubts import Doubts, is_installer
 from envcheck.core.job.environments import UNKNOWN_USER
 from envcheck.core.job.expansion import is_known
 from envcheck.core.job.python_commands import Code, find_code
+from envcheck.core.job.scope import Scope
 from envcheck.core.python.interpreter_choice import resolve_pyenv_shim
 
 
@@ -115,6 +116,8 @@ class _RouteBuilder:
             self._route.unfollowed.append(f"{error.path} cannot be read: {error.reason}")
             return
 
+        if problem is None and is_required and _is_unread_script(checker):
+            self._route.unfollowed.append(f"{name} is too large to be read, or is no text")
         if problem is None or not call.is_certain or (problem.doubt and not is_required):
             return
         problem = replace(problem, needed_by=call.frame.file, is_survived=not is_required)
@@ -160,6 +163,21 @@ class _RouteBuilder:
         self._route.steps.append(step)
         if call is self._main_call:
             self._route.main = step
+
+
+def _is_unread_script(checker: CallChecker) -> bool:
+    """Return whether a call starts a shell script that the reader could not read."""
+    call = checker.call
+    context = checker.context
+    path = checker.resolve(call.argv[0]) if call.action is Action.READ else None
+
+    with contextlib.suppress(Unreadable):
+        program = context.which(call.argv[0]) if call.action is Action.RUN else None
+        shebang = context.read_shebang(program) if program else []
+        if shebang and posixpath.basename(shebang[0]) in programs.SHELLS:
+            path = program
+
+    return path is not None and Scope(context.tree, context.launch).read_script(path) is None
 
 
 def _with_script_interpreter(step: Step, arguments: list[str]) -> Step:

@@ -191,6 +191,12 @@ def test_a_step_that_the_script_survives_is_a_warning(root, step):
     assert_fails(root.follow(ENTRY), "gone")
 
 
+@pytest.mark.parametrize("command", [ENTRY, ["bash", "entry.sh"]])
+def test_a_script_that_is_too_large_is_not_checked(root, command):
+    write_entry(root, "# padding\n" * 30_000 + "exec python serve.py")
+    assert_not_checked(root.follow(command), "too large")
+
+
 def test_a_script_that_wants_a_secret_is_followed_past_its_check(root):
     write_entry(root, ': "${KEY:?}"\nif [ -z "$TOKEN" ]; then exit 1; fi\nexec python serve.py')
     assert root.follow(ENTRY).imports == ("webkit",)
