@@ -15,6 +15,7 @@ from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.dependencies import find_missing_requirements, open_companions
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
+from envcheck.core.python.first_use import FirstUse
 from envcheck.core.python.framework_imports import FrameworkImport
 from envcheck.core.python.import_results import ImportResult
 from envcheck.core.python.import_selection import ImportSelection
@@ -22,7 +23,6 @@ from envcheck.core.python.job_process import JobProcess
 from envcheck.core.python.lazy_extensions import LazyExtensions
 from envcheck.core.python.lost_files import add_lost_files
 from envcheck.core.python.module_locator import ModuleLocator
-from envcheck.core.python.named_libraries import NamedLibraries
 from envcheck.core.python.static_imports import follow_into_other_packages
 from envcheck.core.reach.summary import describe_reach
 from envcheck.core.version import version_numbers
@@ -157,7 +157,7 @@ class PythonEntryPoints:
         if framework_import is not None and not lacking:
             framework_import.simulate_first_use()
         if framework_import is None and entry.uses:
-            self._open_named_libraries(simulation, entry)
+            self._simulate_first_use(simulation, entry)
         else:
             simulation.open_parts()
         self.simulations[entry.name] = simulation
@@ -233,13 +233,13 @@ class PythonEntryPoints:
             simulation.record_problems(*attempt.problems)
             self.job_process.add_indirect_loads(entry.name, attempt)
 
-    def _open_named_libraries(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
+    def _simulate_first_use(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
         frameworks = [name for name in self._selection.frameworks if name in self.simulations]
         imports = [self.simulations[name] for name in frameworks]
         code = self._selection.read_import_time_code(entry.name)
 
-        named_libraries = NamedLibraries(self._environment, self._extensions, imports)
-        named_libraries.open_all(simulation, entry.package, code)
+        first_use = FirstUse(self._environment, self._extensions, imports)
+        first_use.simulate(simulation, entry.package, code)
 
     def _find_framework_library(self, name: str, frameworks: tuple[str, ...]) -> str | None:
         """Return the library of this name in one of the frameworks' packages.

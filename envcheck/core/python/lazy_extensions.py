@@ -17,8 +17,8 @@ from envcheck.core.frameworks.registry import FRAMEWORKS
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
+from envcheck.core.python.first_use import FirstUse
 from envcheck.core.python.import_selection import ImportSelection
-from envcheck.core.python.named_libraries import NamedLibraries
 from envcheck.core.python.variants import Variants, is_named_in
 
 MAX_LISTED_VARIANTS = 8
@@ -45,7 +45,7 @@ class LazyExtensions:
         self._fork_host = fork_host
 
         self._variants = Variants(environment, selection.read_import_time_code)
-        self._named_libraries = NamedLibraries(environment, extensions, imports)
+        self._first_use = FirstUse(environment, extensions, imports)
         self._definers: dict[tuple[str, str], list[str]] = {}
 
         self._imported_paths: set[str] = set()
@@ -151,7 +151,7 @@ class LazyExtensions:
                 break
             suppliers.append(supplier)
 
-        self._named_libraries.open_all(simulation, extension.package, self._read_code(extension))
+        self._first_use.simulate(simulation, extension.package, self._read_code(extension))
 
         entry = EntryPoint(
             name=extension.name,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import posixpath
 from dataclasses import replace
+from functools import partial
 from typing import Iterator, NamedTuple
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.loading import EntryPoint, Problem
+from envcheck.core.facts.loading import EntryPoint, Need, Problem
 from envcheck.core.facts.reach import Reach
 from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.ecosystem import LAUNCHERS, VENDOR_PACKAGE
@@ -17,11 +18,14 @@ from envcheck.core.job.commands import simulate_command, simulate_commands
 from envcheck.core.kinds import GPU_STACKS
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.inventory import Inventory
+from envcheck.core.loader.named_libraries import NamedLibraries
+from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.stack import PythonStack
 from envcheck.core.reach.conda import CondaPackage
 from envcheck.core.reach.conda_dependencies import find_unmet_dependencies
 from envcheck.core.reach.plugin_paths import find_absent_plugin_paths
-from envcheck.core.reach.programs import GpuPrograms
+from envcheck.core.reach.plugins import Plugins
+from envcheck.core.reach.programs import GpuPrograms, is_own_file
 
 
 class WholeJob(NamedTuple):
@@ -35,9 +39,10 @@ def add_native_code(
     """Return Python's entry points and reach, completed by the programs and their plugins."""
     prefix = stack.environment.python.prefix if stack.environment else None
     programs = GpuPrograms(context, inventory, packages, python_prefix=prefix)
-    native = _NativeCode(context, programs, stack)
+    native = _NativeCode(context, inventory, programs, stack)
 
     native.add_commands()
+    native.add_libraries_of_application()
     in_conda = native.add_conda_packages()
 
     # A node's PATH has a whole site's software.
@@ -58,10 +63,19 @@ def add_native_code(
 
 
 class _NativeCode:
-    def __init__(self, context: TargetContext, programs: GpuPrograms, stack: PythonStack) -> None:
+    def __init__(
+        self,
+        context: TargetContext,
+        inventory: Inventory,
+        programs: GpuPrograms,
+        stack: PythonStack,
+    ) -> None:
         self._context = context
         self._programs = programs
         self._stack = stack
+        self._plugins = Plugins(context, inventory, programs.stack_code)
+        self._named_libraries = NamedLibraries(programs.stack_code, inventory)
+
         self.entries: list[EntryPoint] = []
         self._loaded: set[str] = set()  # the paths of all their libraries
         self._commands: set[str | None] = set()  # the paths of their programs, without links
@@ -72,6 +86,16 @@ class _NativeCode:
     def add_commands(self) -> None:
         for entry in simulate_commands(self._context, self._stack.simulation):
             self._add_command(entry)
+
+    def add_libraries_of_application(self) -> None:
+        """Add the GPU libraries that the application opens by their paths, after its imports."""
+        finished = self._stack.simulation.finished
+        imports = [finished.get(("import", name)) for name in self._context.job.imports]
+        *_, host = filter(None, [self._stack.simulation, *imports])
+
+        with self._context.gap_on_error("libraries"):
+            for plugin in self._plugins.find_in_application():
+                self._add_plugin(plugin, host, owner=posixpath.dirname(plugin.path))
 
     def add_conda_packages(self) -> list[CondaPackage]:
         """Add the programs and plugins of the job's conda packages, and return those packages."""
@@ -86,7 +110,9 @@ class _NativeCode:
             for package, files in chosen.items():
                 if not is_followed:
                     self._add_programs(self._programs.select_programs(files))
-                self._add_plugins(package, self._programs.select_plugins(files))
+                need: Need = "direct" if package.is_top else "optional"
+                for plugin in self._plugins.select(files):
+                    self._add_plugin(plugin, self._stack.simulation, package.package.name, need)
                 in_job.append(package)
 
         return list(dict.fromkeys(in_job))
@@ -109,40 +135,54 @@ class _NativeCode:
             self._add_command(simulate_command(self._context, self._stack.simulation, entry))
 
     def _add_command(self, entry: EntryPoint) -> None:
-        program = self._context.binaries.get(entry.path or "/")
-        if program is not None and entry.name not in LAUNCHERS:
-            entry = replace(entry, uses=tuple(sorted(self._programs.find_uses(program))))
+        """Add a command, with what it opens by name and with its backends."""
         if entry.path:
             self._commands.add(self._context.tree.realpath(entry.path))
-        self._add(entry)
+
+        program = self._context.binaries.get(entry.path or "/")
+        simulation = self._stack.simulation.finished.get(("command", entry.name))
+        if program is None or simulation is None or entry.name in (*LAUNCHERS, "ssh"):
+            self._add(entry)
+            return
+
+        with self._context.gap_on_error("libraries", program.path):
+            self._named_libraries.open_all(simulation, partial(is_own_file, program=program))
+
+        uses = tuple(sorted(self._programs.find_uses(program)))
+        self._add(simulation.finish_entry(replace(entry, uses=uses)))
+
+        if not simulation.problems:
+            for plugin in self._plugins.find_backends(self.entries[-1]):
+                self._add_plugin(plugin, simulation, owner=entry.name)
 
     def _add(self, entry: EntryPoint) -> None:
         self.entries.append(entry)
         self._loaded.update(library.copy.path for library in entry.libraries)
 
-    def _add_plugins(self, package: CondaPackage, plugins: list[Binary]) -> None:
-        """Add the libraries that nothing has loaded. Native code opens those by itself."""
-        for plugin in plugins:
-            if plugin.path in self._loaded:
-                continue
+    def _add_plugin(
+        self, plugin: Binary, host: LoadSimulation, owner: str, need: Need = "direct"
+    ) -> None:
+        """Add a library that is opened in the process `host`, unless something has loaded it."""
+        if plugin.path in self._loaded:
+            return
 
-            simulation = self._stack.simulation.fork()
-            simulation.open_package_file(plugin.path)
-            simulation.problems[:] = [
-                problem for problem in simulation.problems if not _is_left_to_its_host(problem)
-            ]
+        simulation = host.fork()
+        simulation.open_package_file(plugin.path)
+        simulation.problems[:] = [
+            problem for problem in simulation.problems if not _is_left_to_its_host(problem)
+        ]
 
-            entry = EntryPoint(
-                name=posixpath.relpath(plugin.path, package.prefix),
-                kind="extension",
-                origin="discovered",
-                path=plugin.path,
-                package=package.package.name,
-                need="direct" if package.is_top else "optional",
-                uses=tuple(sorted(self._programs.find_uses(plugin))),
-                is_named=True,
-            )
-            self._add(simulation.finish_entry(entry))
+        entry = EntryPoint(
+            name=plugin.path,
+            kind="extension",
+            origin="discovered",
+            path=plugin.path,
+            package=owner,
+            need=need,
+            uses=tuple(sorted(self._programs.find_uses(plugin))),
+            is_named=True,
+        )
+        self._add(simulation.finish_entry(entry))
 
 
 def _is_left_to_its_host(problem: Problem) -> bool:

@@ -11,9 +11,8 @@ from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Use
 from envcheck.core.filesystem import FILE, is_within
 from envcheck.core.formats.sonames import stem
-from envcheck.core.frameworks.ecosystem import NON_EXTENSION_DIRECTORIES, VENDOR_PACKAGE
+from envcheck.core.frameworks.ecosystem import VENDOR_PACKAGE
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
-from envcheck.core.kinds import GPU_STACKS
 from envcheck.core.loader.binaries import Binary
 from envcheck.core.loader.inventory import Inventory
 from envcheck.core.loader.stack_code import StackCode, Uses
@@ -42,7 +41,7 @@ class GpuPrograms:
         self._context = context
         self._inventory = inventory
         self._packages = packages
-        self._stack_code = StackCode(context, self._find_bundled_library)
+        self.stack_code = StackCode(context, self._find_bundled_library)
 
         self._directories = self._list_program_directories()
         prefixes = [posixpath.dirname(directory) for directory in self._directories]
@@ -50,13 +49,16 @@ class GpuPrograms:
             prefixes.append(python_prefix)
         self.conda = list_conda_packages(context, packages, prefixes)
 
-    def find_uses(self, program: Binary) -> Uses:
-        """Return what a file, with the libraries that come with it, uses of the stack."""
+    def find_uses(self, program: Binary, with_names: bool = True) -> Uses:
+        """Return what a file, with the libraries that come with it, uses of the stack.
+
+        Without `with_names`, libraries that are only opened by name do not count.
+        """
         uses: set[Use] = set()
-        for member in self._stack_code.list_with_bundled(program):
-            uses |= self._stack_code.find_linked(member)
-            if _is_own_file(member, program):
-                uses |= self._stack_code.find_opened(member)
+        for member in self.stack_code.list_with_bundled(program):
+            uses |= self.stack_code.find_linked(member)
+            if with_names and is_own_file(member, program):
+                uses |= self.stack_code.find_opened(member)
 
         return frozenset(uses)
 
@@ -90,22 +92,6 @@ class GpuPrograms:
         ]
         return self._select_distinct(path for path in in_bin if self._uses_stack(path))
 
-    def select_plugins(self, files: list[str]) -> list[Binary]:
-        """Return a conda package's libraries that link a GPU's, outside Python's packages."""
-        plugins = []
-        for path in files:
-            directories = path.split("/")[:-1]
-            if not stem(path) or "site-packages" in directories:
-                continue
-            if not set(NON_EXTENSION_DIRECTORIES).isdisjoint(directories):
-                continue
-
-            binary = self._context.binaries.get(path)
-            if binary and not self._stack_code.find_linked(binary).isdisjoint(GPU_STACKS):
-                plugins.append(binary)
-
-        return list(dict.fromkeys(plugins))
-
     def list_on_path(self, with_system: bool) -> list[str]:
         """Return the programs on PATH with GPU or MPI code, but for conda's and the vendors'."""
         conda_prefixes = {package.prefix for package in self.conda}
@@ -135,7 +121,10 @@ class GpuPrograms:
         binary = self._context.binaries.get(path)
         if binary is None or not binary.elf.interpreter:
             return False
-        return bool(self.find_uses(binary))
+
+        # Searching all of the system's programs for names would take seconds.
+        is_of_system = posixpath.dirname(path) in _SYSTEM_PROGRAMS
+        return bool(self.find_uses(binary, with_names=not is_of_system))
 
     def _select_distinct(self, paths: Iterable[str]) -> list[str]:
         """Return one program for each set of libraries. The others would fail in the same way."""
@@ -164,14 +153,13 @@ class GpuPrograms:
         return None
 
 
-def _is_own_file(binary: Binary, program: Binary) -> bool:
+def is_own_file(binary: Binary, program: Binary) -> bool:
     """Return whether the libraries that a file names say something about a program.
 
     Libraries such as FFmpeg's and hwloc name CUDA's in programs that never compute on a GPU.
     """
-    if posixpath.dirname(program.path) in _SYSTEM_PROGRAMS:
-        return False
-    return binary is program or stem(binary.path)[3:] in program.name
+    project = stem(binary.path)[len("lib") :]
+    return binary is program or (len(project) > 2 and project in program.name)
 
 
 def _list_paths(entries: Iterable[EntryPoint]) -> set[str]:

@@ -94,7 +94,8 @@ def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
         _has_code_for(case, entry, accelerator) for entry in case.entry_points
     )
 
-    if facts.job.imports or any(map(_is_compiled_job, _list_stated(case))):
+    is_a_program = bool(facts.job.main) and not facts.job.python and not facts.job.unfollowed
+    if facts.job.imports or is_a_program or any(map(_is_compiled_job, _list_stated(case))):
         return Outcome.FAIL
     if has_unreached_code:
         return Outcome.WARN  # its command may be no more than a placeholder

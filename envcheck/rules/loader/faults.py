@@ -29,7 +29,7 @@ class Fault:
         """What the user would see, as the start of a sentence."""
         entry = self.entry
         if self.problem.by_name and self.outcome is not Outcome.FAIL:
-            return f"{entry.package} may fail once it uses the GPU"
+            return f"{entry.package or entry.name} may fail once it uses the GPU"
 
         if entry.kind == "extension":
             if self.problem.lazy:
@@ -38,7 +38,7 @@ class Fault:
                 return f"{entry.package} is incomplete"
             return f"{entry.name} cannot load"
 
-        if entry.kind != "import":
+        if entry.kind != "import" and not self.problem.by_name:
             when = "at the first call" if self.problem.lazy else "to start"
             return f"{entry.name} will fail {when}"
 

@@ -104,6 +104,45 @@ def test_a_program_on_path(root, directory, is_job):
         root.judge().is_clean()
 
 
+def test_a_program_for_the_cpu_on_a_cuda_base(root):
+    root.library("/usr/lib/libcudart.so.12")
+    root.program("/app/serve")
+    root.judge('accelerator = "cuda"', command="/app/serve").only("fail", "gpu-support", "job")
+
+    root.program("/app/serve", text="libcuda.so.1")
+    root.judge('accelerator = "cuda"', command="/app/serve").is_clean()
+
+
+def test_a_program_opens_a_library_by_name(root):
+    root.env["CUDA_VERSION"] = "12.8.0"
+    root.program("/app/serve", text="libcublas.so.12")
+    root.judge(command="/app/serve").only("fail", "library-missing", "libcublas.so.12", "opens")
+
+    root.library("/usr/lib/libcublas.so.12")
+    root.judge(command="/app/serve").is_clean()
+
+
+def test_a_backend_beside_a_programs_library(root):
+    root.env["CUDA_VERSION"] = "12.8.0"
+    root.library("/app/libtensor.so")
+    root.library("/app/libtensor-cuda.so", needs={"libtensor.so": [], **CUBLAS})
+    root.program("/app/serve", needs={"libtensor.so": []}, runpath="$ORIGIN")
+    root.judge(command="/app/serve").only("fail", "library-missing", "libcublas.so.12")
+
+    root.library("/usr/lib/libcublas.so.12")
+    root.judge('accelerator = "cuda"', command="/app/serve").is_clean()
+
+
+def test_kernels_that_the_application_opens_by_their_path(root):
+    root.env["CUDA_VERSION"] = "12.8.0"
+    root.library("/app/build/libkernels.so", needs=CUBLAS)
+    root.write("/app/main.py", "import ctypes")
+    root.judge(command="python3 /app/main.py").is_clean()
+
+    root.write("/app/main.py", "import ctypes\nctypes.CDLL('build/libkernels.so')")
+    root.judge(command="python3 /app/main.py").only("fail", "library-missing", "libcublas.so.12")
+
+
 def test_a_damaged_record_costs_no_other_package_its_check(root):
     server(root)
     root.write(f"{PREFIX}/conda-meta/other-1.0-0.json", b'{"depends": ["\xff')

@@ -238,6 +238,8 @@ class TestLibrariesOpenedByName:
         root.judge().is_clean()
 
         self.install(root)
+        run(root, "import speech\nCDLL(site + '/nvidia/cublas/lib/libcublas.so.12')").is_clean()
+
         root.env["LD_LIBRARY_PATH"] = root.inside("nvidia/cublas/lib")
         root.judge().is_clean()
 
