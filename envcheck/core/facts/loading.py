@@ -254,6 +254,7 @@ class EntryPoint:
     need: Need = "optional"
     uses: tuple[Use, ...] = ()  # of its native code, with the libraries that this bundles
     chosen_by: str = ""  # the variable that selects it among its variants
+    only_for: str = ""  # the GPU architecture, if other GPUs get another variant
     is_named: bool = False  # of an extension: code that its package's import runs has its name
 
     @property

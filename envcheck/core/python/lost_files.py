@@ -12,7 +12,7 @@ from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.frameworks.ecosystem import NON_EXTENSION_DIRECTORIES, VENDOR_PACKAGE
 from envcheck.core.python.environment import PythonEnvironment
-from envcheck.core.python.variants import mask_tags
+from envcheck.core.python.variants import find_gpu_tag, mask_tags
 from envcheck.core.reach.packages import PackageReach
 from envcheck.core.reach.sources import SIDE_DIRECTORIES
 
@@ -39,8 +39,18 @@ def add_lost_files(
             reported.update(posixpath.basename(problem.name) for problem in entry.problems)
 
     for distribution, paths in lost.items():
-        if reported.isdisjoint(map(posixpath.basename, paths)):
-            entries.append(_make_entry(distribution, paths, reach))
+        if not reported.isdisjoint(map(posixpath.basename, paths)):
+            continue
+
+        # A build for one GPU is missed only on that GPU, so each GPU's are listed apart.
+        by_gpu: dict[str, list[str]] = {}
+        for path in paths:
+            name = posixpath.relpath(path, posixpath.dirname(distribution.location))
+            gpu = find_gpu_tag(name) if _has_variant(environment, path, name) else ""
+            by_gpu.setdefault(gpu, []).append(path)
+
+        for gpu, group in by_gpu.items():
+            entries.append(replace(_make_entry(distribution, group, reach), only_for=gpu))
 
     return entries
 
@@ -101,9 +111,9 @@ def _is_missed(environment: PythonEnvironment, path: str, recorded_path: str) ->
     others = environment.inventory.find_by_stem(stem(name))
     if name.startswith("lib") and others and not is_private(name):
         return False
-    return not _was_rebuilt(environment, path) and not _has_variant(
-        environment, path, recorded_path
-    )
+    if _was_rebuilt(environment, path):
+        return False
+    return bool(find_gpu_tag(recorded_path)) or not _has_variant(environment, path, recorded_path)
 
 
 def _was_rebuilt(environment: PythonEnvironment, path: str) -> bool:
@@ -113,7 +123,7 @@ def _was_rebuilt(environment: PythonEnvironment, path: str) -> bool:
 
 
 def _has_variant(environment: PythonEnvironment, path: str, recorded_path: str) -> bool:
-    """Return whether a build of a file for another GPU or release is left. Images drop those."""
+    """Return whether a build of a file for another GPU or release is left."""
     if mask_tags(recorded_path) == recorded_path:
         return False
 

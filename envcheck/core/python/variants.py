@@ -30,6 +30,14 @@ def mask_tags(name: str) -> str:
     return _TAG.sub("#", name)
 
 
+def find_gpu_tag(name: str) -> str:
+    """Return the architecture that a name says it is built for, as "sm_90" or "gfx942", if any."""
+    tag = re.search(r"(?<![a-z])(?:sm_?(?P<nvidia>\d+)|gfx[0-9a-f]+)", name)
+    if tag is None:
+        return ""
+    return f"sm_{tag['nvidia']}" if tag["nvidia"] else tag.group()
+
+
 def is_named_in(code: str, extension: ExtensionFile) -> bool:
     """Return whether Python code has a file's name, or works it out."""
     stem = _get_stem(extension)

@@ -77,17 +77,23 @@ class PackageReach:
         """Return whether a distribution may be there only because another requires it."""
         return self._graph.is_required(name)
 
-    def list_sources(
-        self, without: Iterable[str] = (), with_unreached: bool = False
-    ) -> Iterator[str]:
-        """Yield the sources that the job may run, but for those of some top-level packages.
+    def list_sources(self, without: Iterable[str] = ()) -> Iterator[str]:
+        """Yield the sources that the job may run, but for those of some top-level packages."""
+        return self._list_sources_of(self._optional, without)
 
-        The large frameworks name nearly every package in some corner, and are always left out.
-        """
+    def list_main_sources(self) -> Iterator[str]:
+        """Yield the sources that the job surely has a use for. With no job to follow, yield all."""
+        if self.is_followed:
+            return self._list_sources_of(self._graph.find_required(self.roots))
+        return self._list_sources_of(set(self._distributions))
+
+    def _list_sources_of(
+        self, distributions: set[str], without: Iterable[str] = ()
+    ) -> Iterator[str]:
         yield from self._context.job.sources
 
+        # The large frameworks name nearly every package in some corner.
         skipped = {*without, *(framework.package for framework in EXTENSION_HOSTS)}
-        distributions = set(self._distributions) if with_unreached else self._optional
 
         for package in sorted(self._list_packages(distributions) - skipped):
             module = self._environment.importer.find(package)

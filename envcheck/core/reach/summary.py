@@ -64,7 +64,7 @@ def _find_driven_stacks(
     own_sources = set(environment.context.job.sources)
     sources = (
         path
-        for path in selection.reach.list_sources(with_unreached=not selection.reach.is_followed)
+        for path in selection.reach.list_main_sources()
         if path in own_sources or _GPU_SOURCE.search(_get_last_names(path))
     )
 

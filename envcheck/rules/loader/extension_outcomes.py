@@ -35,6 +35,9 @@ def judge_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     """Return the outcome of a problem that keeps a late extension from loading."""
     is_needed = find_need(case, entry) in _NEEDED
     if problem.absence == "installed":
+        architectures = {host.gpu.arch for host in case.matrix.hosts.values() if host.gpu}
+        if entry.only_for and entry.only_for not in architectures:
+            return Outcome.SKIP
         return Outcome.FAIL if is_needed else Outcome.WARN
 
     if problem.kind == "missing":

@@ -196,6 +196,15 @@ class TestLostFiles:
         root.at(path).unlink()
         root.judge().is_clean()
 
+    def test_a_build_for_one_gpu_is_missed_only_on_that_gpu(self, root):
+        self.install(root, "server/sm90/ops.so", "server/sm80/ops.so")
+        root.at("server/sm90/ops.so").unlink()
+        root.judge().is_clean()
+        root.judge('hosts.a = {gpu = "A100", driver = "550.54.14"}').is_clean()
+
+        verdict = root.judge('hosts.h = {gpu = "H100", driver = "550.54.14"}')
+        verdict.only("fail", "library-missing", "ops.so", "sm90")
+
     def test_bundled_libraries_that_a_copy_left_out_are_one_finding(self, root):
         names = ["libz-6b38d87b.so.1", "libaws-17688c33.so.1"]
         paths = [f"loader.libs/{name}" for name in names]
@@ -282,6 +291,9 @@ class TestAccelerator:
         root.write("tiny/runtime/ops_cuda.py", "driver = CDLL('libcuda.so.1')")
         root.package("tiny")
         assert run(root, "import tiny", CUDA).report.exit_status == 0
+
+        root.package("frames", requires=['tiny; extra == "fast"'])
+        run(root, "import frames", CUDA).only("fail", "gpu-support", "job")
 
     def test_a_base_image_has_no_job_to_fail(self, root):
         root.library("/usr/lib/libcudart.so.12", ["cudaMalloc"])
