@@ -92,6 +92,9 @@ def _examine_target(context: TargetContext, route: Route) -> Facts:
             located=located_python,
             beside_imports=head_start.during_imports,
         )
+        problems = (*context.job.problems, *stack.statement_problems)
+        context.job = replace(context.job, problems=problems)
+
     stack, other_python = examine_other_pythons(
         context=context,
         inventory=inventory,

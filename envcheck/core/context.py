@@ -10,6 +10,7 @@ from envcheck.core.facts.job import Job
 from envcheck.core.facts.target import Gap, GapTopic
 from envcheck.core.filesystem import FileSystem, Unreadable, absolute_path
 from envcheck.core.formats.elf import ElfError
+from envcheck.core.job_statements import JobStatements
 from envcheck.core.loader.binaries import Binaries, Binary
 from envcheck.core.loader.search import Search
 from envcheck.core.plan import Launch, Plan
@@ -36,6 +37,7 @@ class TargetContext:
         self.gaps: list[Gap] = []
         self._known_gaps: set[Gap] = set()
         self.job = Job()  # filled in as its command and its application are read
+        self.statements = JobStatements()
         self._searches: dict[tuple[Binary | None, str], Search] = {}  # by loader and machine
 
     def add_gap(self, topic: GapTopic, subject: str, reason: str) -> None:

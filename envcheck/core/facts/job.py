@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from envcheck.core.compat import Literal
@@ -16,6 +17,8 @@ StartProblemKind = Literal[
     "no-file",  # a script
     "no-directory",  # the directory
     "no-module",  # the module; the interpreter
+    "hidden-package",  # the submodule that is sought; the application's module that hides it
+    "failed-import",  # the submodule or name; the statement and what it raises
     "no-attribute",  # the module; the name that a server looks for in it
     "no-conda-environment",  # the environment
     "no-conda-hook",  # conda, mamba or micromamba
@@ -76,5 +79,12 @@ class Job:
     # The modules of the application and of the standard library through which it loads extensions
     # without condition. They are only checked from their files
     native_imports: tuple[str, ...] = ()
+    # The modules that the application replaces, and the attributes that it sets in other modules
+    patched_names: tuple[str, ...] = ()
     problems: tuple[StartProblem, ...] = ()
     unfollowed: tuple[str, ...] = ()  # what could not be followed, each as a clause
+
+    def has_patch_for(self, error: str) -> bool:
+        """Return whether an import's error speaks of something that the application patches."""
+        without_paths = re.sub(r"/[^\s'\")]+", "", error)
+        return not set(re.findall(r"\w+", without_paths)).isdisjoint(self.patched_names)

@@ -14,13 +14,15 @@ from typing import Iterator, NamedTuple
 from envcheck.core.facts.job import StartProblem
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
-from envcheck.core.job import sources, stdlib
+from envcheck.core.job import events, sources, stdlib
 from envcheck.core.job.access import READ
+from envcheck.core.job.events import Event, Import
 from envcheck.core.job.expansion import is_known
 from envcheck.core.job.module_search import ModuleSearch
 from envcheck.core.job.path_values import PathEvaluator
 from envcheck.core.job.python_commands import Code
-from envcheck.core.job.sources import Event, Import
+from envcheck.core.job.statement_keeper import StatementKeeper
+from envcheck.core.job_statements import JobStatements
 from envcheck.core.python.module_files import check_source
 from envcheck.core.python.modules import Module
 
@@ -29,7 +31,7 @@ MAX_BYTES = 12 << 20
 MAX_TOOL_BYTES = 2 << 20  # of a package from an index, which the user cannot make smaller
 MAX_FILE_BYTES = 1 << 20
 MAX_PROBLEMS = 20
-MAX_SUBMODULES = 5  # that are imported for real, of each third-party package
+MAX_SUBMODULES = 5  # that are entry points, of each third-party package
 
 _MAX_STUB_BYTES = 2000
 # A console script, as pip, uv, conda and Debian write it
@@ -45,6 +47,8 @@ class Application:
     native_imports: dict[str, None] = field(default_factory=dict)
     packages: dict[str, None] = field(default_factory=dict)  # its own top-level modules
     sources: dict[str, None] = field(default_factory=dict)
+    patched_names: dict[str, None] = field(default_factory=dict)
+    statements: JobStatements = field(default_factory=JobStatements)
     problems: list[StartProblem] = field(default_factory=list)
     unparsed: list[str] = field(default_factory=list)  # each file, with the reason
     is_too_large: bool = False
@@ -69,9 +73,11 @@ class ApplicationReader:
         self._checker = search.checker
         self._tree = search.checker.context.tree
         self._is_main = is_main
+        self._keeper = StatementKeeper(application.statements)
 
         self._visited: set[str] = set()
         self._postponed: list[tuple[_File, Import]] = []  # the conditional imports
+        self._named: list[tuple[_File, str]] = []  # the strings that may name more of its code
         self._stack: list[Iterator[None]] = []  # for each file that is being read
 
     def read(self, code: Code, *, is_optional: bool) -> None:
@@ -84,9 +90,13 @@ class ApplicationReader:
             self._application.is_open_ended = True
             return
 
-        while self._postponed:
-            file, statement = self._postponed.pop()
-            self._stack.append(self._follow_import(file._replace(is_optional=True), statement))
+        while self._postponed or self._named:
+            if self._postponed:
+                file, statement = self._postponed.pop()
+                self._stack.append(self._follow_import(file._replace(is_optional=True), statement))
+            else:
+                file, name = self._named.pop()
+                self._stack.append(self._follow_name(file._replace(is_optional=True), name))
             self._read_stack()
 
     def _read_stack(self) -> None:
@@ -133,7 +143,12 @@ class ApplicationReader:
         stub = _STUB.search(head.decode("utf-8", "replace")) if "/bin/" in path else None
         if stub and not code.is_launcher:
             self._search.adopt_package(stub[1])
-        yield from self._read_file(command_line._replace(path=path), is_main=True)
+        script = command_line._replace(path=path)
+        yield from self._read_file(script, is_main=True)
+
+        if code.pages:
+            pages = self._tree.glob(posixpath.dirname(path), code.pages)
+            self._named += [(script, page) for page in pages]
 
     def _start_module(self, code: Code, command_line: _File) -> Iterator[None]:
         name = code.target
@@ -186,7 +201,7 @@ class ApplicationReader:
 
     def _read_code(self, file: _File, data: bytes, *, is_main: bool) -> Iterator[None]:
         checker = self._checker
-        paths = PathEvaluator(file.path, checker.call.state.workdir, checker.context.env)
+        paths = PathEvaluator(file.path, self._search.current_directory, checker.context.env)
         with_writes = checker.access.is_restricted and not file.is_optional
         source = sources.read_source(data, paths, is_main=is_main, with_writes=with_writes)
 
@@ -196,6 +211,7 @@ class ApplicationReader:
         if b"__package__" in data and file.package is None:  # it may well set that
             file = file._replace(package="")
 
+        self._named += [(file, name) for name in sources.list_names_of_code(data)]
         for event in source.events:
             if not isinstance(event, Import):
                 self._apply(file, event)
@@ -216,13 +232,20 @@ class ApplicationReader:
             self._application.unparsed.append(f"{file.path}: {source.error}")
 
     def _apply(self, file: _File, event: Event) -> None:
-        if isinstance(event, sources.AddedPath):
+        if isinstance(event, events.AddedPath):
             self._search.add_directory(event.directory, is_first=event.is_first)
-        elif isinstance(event, sources.AddedModule):
+        elif isinstance(event, events.ChangedDirectory):
+            self._search.change_directory(event.directory)
+        elif isinstance(event, events.AddedModule):
             self._visited.add(event.name)
-        elif isinstance(event, sources.Hook):
+            self._application.patched_names[event.name.rpartition(".")[2]] = None
+        elif isinstance(event, events.Patch):
+            self._application.patched_names[event.name] = None
+        elif isinstance(event, events.SetVariable):
+            self._keeper.set_variable(event)
+        elif isinstance(event, events.Hook):
             self._search.add_hook(f"{file.path}:{event.line}")
-        elif isinstance(event, sources.Write) and is_known(event.path):
+        elif isinstance(event, events.Write) and is_known(event.path):
             problem = self._checker.check_writable(event.path)
             if problem and not (event.is_directory and self._tree.is_directory(event.path)):
                 self._add_problem(file, replace(problem, needed_by=f"{file.path}:{event.line}"))
@@ -239,11 +262,44 @@ class ApplicationReader:
             return
 
         yield from self._import_module(file, name, needed_by=needed_by)
+        self._keep_statement(file, statement._replace(module=name))
         for child in statement.names:
             is_imported = self._search.is_imported_from(name, child)
             if is_imported is not None:
                 importer = file._replace(is_optional=file.is_optional or not is_imported)
                 yield from self._import_module(importer, f"{name}.{child}", needed_by=needed_by)
+
+    def _follow_name(self, file: _File, name: str) -> Iterator[None]:
+        """Read the application's script or module that a string names, if it has one."""
+        if not name.endswith(".py"):
+            package = self._search.find(name.partition(".")[0])
+            if package is not None and self._search.is_own(package) and self._search.find(name):
+                yield from self._import_module(file, name, needed_by=f"{file.path}:1")
+            return
+
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(file.path), name))
+        if path not in self._application.sources and self._tree.is_file(path):
+            yield from self._read_file(_File(path, package=None, is_optional=True), is_main=True)
+
+    def _keep_statement(self, file: _File, statement: Import) -> None:
+        """Keep what a statement takes from outside the application, to be tried for real."""
+        package = self._search.find_first_regular_parent(statement.module)
+        if package is None or self._search.is_own(package) or not self._is_needed(file, package):
+            return
+
+        # A module that is absent, or that loads a system library, is checked from its files.
+        is_absent = statement.module in self._visited
+        if not is_absent and package.name not in self._application.native_imports:
+            is_in_stdlib = stdlib.is_in_stdlib(self._search.python, package)
+            self._keeper.keep_import(file.path, statement, is_in_stdlib=is_in_stdlib)
+
+    def _is_needed(self, importer: _File, package: Module) -> bool:
+        """Return whether the main process surely imports a package, as its real import would."""
+        if not self._is_main or importer.is_optional:
+            return False
+        if self._keeper.has_unknown_setting(package.name):
+            return False
+        return self._search.is_on_default_path(package)
 
     def _import_module(
         self, importer: _File, name: str, *, needed_by: str, main: str = ""
@@ -260,7 +316,7 @@ class ApplicationReader:
             if module.file is None:  # a namespace package
                 continue
             if not self._search.is_own(module):
-                self._visit_foreign(importer, module, name)
+                self._visit_foreign(importer, module, name, needed_by)
                 return
 
             if current not in self._visited and self._visit_own(importer, module, main):
@@ -286,17 +342,19 @@ class ApplicationReader:
         self._stack.append(self._read_file(file, is_main=module.name == main))
         return True
 
-    def _visit_foreign(self, importer: _File, module: Module, name: str) -> None:
+    def _visit_foreign(self, importer: _File, module: Module, name: str, needed_by: str) -> None:
         """Take note of the import of `name`, whose first real parent is outside the application."""
         application = self._application
         search = self._search
-        is_needed = self._is_main and not importer.is_optional
-        is_needed = is_needed and search.is_on_default_path(module)
+        is_needed = self._is_needed(importer, module)
 
         if stdlib.is_in_stdlib(search.python, module):
             if is_needed and search.needs_system_library(module):
                 application.native_imports[module.name] = None
+            if search.lacks_stdlib_submodule(name):
+                self._visit_missing(importer, name, needed_by, is_start=False)
         elif is_needed:
+            self._keeper.keep_variables()
             for imported in (module.name, *self._list_submodule(module, name)):
                 application.imports[imported] = None
         else:

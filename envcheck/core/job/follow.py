@@ -35,6 +35,7 @@ MAX_NOTES = 5
 MAX_STEPS_READ = 20
 MAX_OPTIONAL_IMPORTS = 1000
 MAX_IMPORTS = 300
+MAX_PATCHED_NAMES = 100
 _MAX_WORDS = 100
 _MAX_WORD_LENGTH = 1000
 
@@ -117,6 +118,8 @@ def read_application(
         notes.append(f"{installer} installs packages before the job starts")
 
     context.job = _with_application(context.job, application, notes, is_changed=bool(installer))
+    if not installer:
+        context.statements = application.statements
 
 
 def check_user_access(context: TargetContext, route: Route, entries: Iterable[EntryPoint]) -> None:
@@ -318,6 +321,7 @@ def _with_application(
         native_imports=tuple(native_imports[:MAX_IMPORTS]),
         application=tuple(application.packages),
         sources=tuple(application.sources),
+        patched_names=tuple(application.patched_names)[:MAX_PATCHED_NAMES],
         is_application_read=has_own_source and not application.is_open_ended and not notes,
         problems=(*job.problems, *application.problems),
         unfollowed=(*job.unfollowed, *notes),

@@ -43,6 +43,7 @@ class ModuleSearch:
         self.checker = checker
         self.python = python
         self.has_installed_tool = False  # the process starts in a package from an index
+        self.current_directory = checker.call.state.workdir
 
         self._context = checker.context
         self._tree = checker.context.tree
@@ -52,6 +53,7 @@ class ModuleSearch:
 
         self._directories = [*sys_path.list_pythonpath_entries(self._context), *path.directories]
         self._added: list[str] = []  # by the command line or the code
+        self._relative: list[str] = []  # those that move with the working directory
         self._adopted: set[str] = set()
         self._hook = ""  # the first place after which any module may be importable
         self._importer = self._make_importer()
@@ -81,7 +83,16 @@ class ModuleSearch:
         if code.settings and self._may_set_path(code.settings):
             self.add_hook(code.settings)
 
+    def change_directory(self, directory: str) -> None:
+        self.current_directory = directory
+        for relative in tuple(self._relative):
+            self.add_directory(relative, is_first=False)
+
     def add_directory(self, directory: str, *, is_first: bool = True) -> None:
+        if not posixpath.isabs(directory) and directory not in self._relative:
+            self._relative.append(directory)
+        directory = posixpath.normpath(posixpath.join(self.current_directory, directory))
+
         if not is_known(directory) or len(self._added) >= MAX_ADDED_DIRECTORIES:
             self.add_hook("a directory that is only known at run time")
         elif directory not in self._added:
@@ -94,7 +105,7 @@ class ModuleSearch:
 
     def adopt_package(self, name: str) -> None:
         """Count the package of a module as the application's, wherever it is installed."""
-        package = self._find_first_regular_parent(name)
+        package = self.find_first_regular_parent(name)
         if package is None or stdlib.is_in_stdlib(self.python, package):
             self.has_installed_tool = package is not None
             return
@@ -122,6 +133,15 @@ class ModuleSearch:
     def is_on_default_path(self, module: Module) -> bool:
         """Return whether the bare interpreter finds the same module."""
         return self._default_importer.find(module.name) == module
+
+    def lacks_stdlib_submodule(self, name: str) -> bool:
+        """Return whether a package of the standard library was installed without a submodule."""
+        parent = self.find(name.rpartition(".")[0]) if "." in name else None
+        if parent is None or not parent.directories or self.find(name) is not None:
+            return False
+        if self.is_provided_without_file(name.partition(".")[0]):
+            return False
+        return "sys.modules" not in self._importer.read_source(parent)
 
     def needs_system_library(self, module: Module) -> bool:
         return stdlib.needs_system_library(self._context, self._default_importer, module.name)
@@ -161,7 +181,7 @@ class ModuleSearch:
             return False
 
         # The import of a submodule would run its parents.
-        parent = self._find_first_regular_parent(name)
+        parent = self.find_first_regular_parent(name)
         return parent is None and not self._find_near(name)
 
     def report_missing(self, name: str, imported: list[str], is_start: bool) -> StartProblem:
@@ -180,6 +200,9 @@ class ModuleSearch:
             doubt = doubt or f"{self._default_path.opaque[0]} may provide it"
 
         unusable = self._importer.find_unusable(name)
+        parent = self.find_first_regular_parent(name)
+        if unusable is None and parent is not None and self._is_installed_elsewhere(name):
+            return StartProblem("hidden-package", name, parent.path, doubt=doubt)
         if unusable is None:
             return StartProblem(
                 kind="no-module",
@@ -194,6 +217,11 @@ class ModuleSearch:
         cause = check_kind(self._tree, unusable)
         cause = cause or obstacle_problem(Obstacle.OTHER_PYTHON, unusable, unusable, misfit)
         return StartProblem("unusable", unusable, cause=cause, doubt=doubt)
+
+    def _is_installed_elsewhere(self, name: str) -> bool:
+        """Return whether the interpreter finds a module when the application is not on its path."""
+        path = self._default_path._replace(has_workdir=False)
+        return Importer(self._context, self.python, path).find(name) is not None
 
     def _make_importer(self) -> Importer:
         directories = tuple(dict.fromkeys(self._directories))
@@ -224,7 +252,7 @@ class ModuleSearch:
             return re.search(r"chdir|pythonpath|sys\.path|application_path", text) is not None
         return True
 
-    def _find_first_regular_parent(self, name: str) -> Module | None:
+    def find_first_regular_parent(self, name: str) -> Module | None:
         """Return the outermost module of a dotted name that is no namespace package."""
         parts = name.split(".")
         for length in range(1, len(parts) + 1):
@@ -284,7 +312,7 @@ class ModuleSearch:
             return "a root directory does not say where its job starts"
 
         path = posixpath.join(self._workdir, name.replace(".", "/"))
-        is_installed = self._find_first_regular_parent(name) is not None
+        is_installed = self.find_first_regular_parent(name) is not None
         return "" if is_installed else self.checker.doubts.explain_absence(self.checker.call, path)
 
     def _find_vendoring_package(self, name: str, imported: list[str]) -> str:

@@ -40,14 +40,22 @@ class PathEvaluator:
         if not isinstance(target, ast.Name):
             return
 
-        text = self._evaluate(value) if value is not None else None
+        text = self.evaluate_text(value) if value is not None else None
         may_keep_other_value = is_conditional and self._names.get(target.id, text) != text
         self._names[target.id] = None if may_keep_other_value else text
 
     def evaluate(self, node: ast.expr) -> str | None:
         """Return the absolute path that an expression stands for."""
-        text = self._evaluate(node)
+        text = self.evaluate_text(node)
         return None if text is None else self._make_absolute(text)
+
+    def change_directory(self, node: ast.expr) -> str:
+        """Move to the directory that an expression stands for, and return that."""
+        self._workdir = self.evaluate(node) or "/$PWD"
+        return self._workdir
+
+    def has_variable(self, name: str) -> bool:
+        return name in self._env
 
     def find_created_path(self, call: ast.Call) -> tuple[str, bool] | None:
         """Return the path that a call creates, and whether that is a directory."""
@@ -56,16 +64,12 @@ class PathEvaluator:
         keywords = {keyword.arg: keyword.value for keyword in call.keywords}
 
         operand = call.args[0] if call.args else None
-        if callee == "os.chdir":
-            self._workdir = (operand and self.evaluate(operand)) or "/$PWD"
-            return None
-
         if method == "mkdir" and callee != "os.mkdir" and isinstance(call.func, ast.Attribute):
             operand = call.func.value
         elif callee == "logging.basicConfig":
             operand = keywords.get("filename")
         elif callee == "open":
-            mode = self._evaluate(call.args[1]) if len(call.args) > 1 else None
+            mode = self.evaluate_text(call.args[1]) if len(call.args) > 1 else None
             if not mode or mode[0] not in "wax":
                 return None
         elif callee not in ("os.mkdir", "os.makedirs") and method not in _FILE_HANDLERS:
@@ -77,7 +81,8 @@ class PathEvaluator:
     def _make_absolute(self, text: str) -> str:
         return posixpath.normpath(posixpath.join(self._workdir, text))
 
-    def _evaluate(self, node: ast.expr) -> str | None:
+    def evaluate_text(self, node: ast.expr) -> str | None:
+        """Return the string that an expression stands for."""
         text = self._evaluate_unbounded(node)
         return text if text is not None and len(text) <= _MAX_PATH else None
 
@@ -94,15 +99,15 @@ class PathEvaluator:
         if isinstance(node, ast.Attribute):
             if node.attr == "pardir":
                 return ".."
-            path = self._evaluate(node.value) if node.attr == "parent" else None
+            path = self.evaluate_text(node.value) if node.attr == "parent" else None
             return None if path is None else posixpath.dirname(path)
 
         literal = _read_literal(node)
         return literal if isinstance(literal, str) else None
 
     def _evaluate_operation(self, node: ast.BinOp) -> str | None:
-        left = self._evaluate(node.left)
-        right = self._evaluate(node.right)
+        left = self.evaluate_text(node.left)
+        right = self.evaluate_text(node.right)
         if left is None or right is None:
             return None
 
@@ -116,7 +121,7 @@ class PathEvaluator:
         if not isinstance(parents, ast.Attribute) or parents.attr != "parents":
             return None
 
-        path = self._evaluate(parents.value)
+        path = self.evaluate_text(parents.value)
         index = read_index(node)
         if path is None or not isinstance(index, int) or not 0 <= index < path.count("/"):
             return None
@@ -137,7 +142,7 @@ class PathEvaluator:
         if method == "join" and not callee.endswith(("path.join", "osp.join")):
             return None
 
-        operands = [text for text in map(self._evaluate, nodes) if text is not None]
+        operands = [text for text in map(self.evaluate_text, nodes) if text is not None]
         if not operands or len(operands) < len(nodes):
             return None
         if callee in _VARIABLE_GETTERS:

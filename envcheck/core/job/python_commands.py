@@ -27,6 +27,7 @@ class Code(NamedTuple):
     attribute: str = ""  # the name that a server takes from the module
     directories: tuple[str, ...] = ()  # that a server puts first on sys.path
     settings: str = ""  # a file of a server's settings, which may add to those
+    pages: str = ""  # a pattern for the scripts beside it that its launcher runs on demand
 
 
 class _Launcher(NamedTuple):
@@ -35,6 +36,7 @@ class _Launcher(NamedTuple):
     flags: str = ""  # its options that take no value, without their dashes
     subcommand: str = ""
     serves: bool = False
+    pages: str = ""
 
 
 # From each one's own --help. An option that is not listed is taken to have a value.
@@ -63,7 +65,7 @@ _LAUNCHERS = {
     **dict.fromkeys(("deepspeed", "ds", "deepspeed.launcher.runner"), _DEEPSPEED),
     **dict.fromkeys(("uvicorn", "gunicorn", "hypercorn", "daphne", "granian"), _SERVER),
     "waitress-serve": _SERVER,
-    "streamlit": _Launcher(subcommand="run"),
+    "streamlit": _Launcher(subcommand="run", pages="pages/*.py"),
     "cProfile": _Launcher("m"),
     "debugpy": _Launcher("m wait-for-client"),
 }
@@ -92,8 +94,15 @@ def find_code(arguments: list[str], env: Mapping[str, str]) -> list[Code]:
     if launcher.serves:
         launched = _find_served_code(name, options, operands, env)
     else:
-        launched = [_find_launched_code(options, operands)]
+        launched = [_find_launched_code(options, operands)._replace(pages=launcher.pages)]
     return [code._replace(is_launcher=True), *launched]
+
+
+def find_served_module(server: str, application: str) -> str:
+    """Return the module of a `module:name` that Python code hands to a server, or ""."""
+    match = _APPLICATION.fullmatch(application)
+    is_server = server in _LAUNCHERS and _LAUNCHERS[server].serves
+    return match[1] if is_server and match and match[2] else ""
 
 
 def _read_interpreter_arguments(arguments: list[str]) -> tuple[Code | None, list[str]]:

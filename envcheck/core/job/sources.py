@@ -5,14 +5,12 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from typing import Iterator, NamedTuple, Sequence, Union
+from typing import Iterator, NamedTuple, Sequence
 
-from envcheck.core.job.path_values import PathEvaluator, name_callee, read_index
+from envcheck.core.job.events import Event, Import
+from envcheck.core.job.path_values import PathEvaluator, name_callee
+from envcheck.core.job.side_effects import SideEffectReader
 
-# The patterns say which sources are worth a closer look.
-_MAY_CHANGE_IMPORTS = re.compile(
-    r"\b(sys\s*\.\s*(path|modules)|meta_path|path_hooks|addsitedir|__path__|pip|\w*root\w*\()"
-)
 # With these, a source may run code that its imports do not show.
 _RUNS_OTHER_CODE = re.compile(
     r"\b(import_module|__import__|spec_from_file_location|runpy|load_entry_point|entry_points"
@@ -24,50 +22,8 @@ _MAKES_NAMES = re.compile(r"import\s*\*|__getattr__|globals\(|locals\(|vars\(|se
 _STRING_OR_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
 _IMPORT_LINE = re.compile(r"^([ \t]*)((?:from +[\w.]+ +)?import +(?:\([^()]*\)|[^\n;]+))", re.M)
 
-_PATH_ADDERS = ("sys.path.insert", "sys.path.append", "site.addsitedir", "addsitedir")
-_HARMLESS_CALLS = ("sys.path.remove", "sys.path.pop", "sys.path.index", "sys.path.copy")
-_HOOK_LISTS = ("sys.path", "sys.meta_path", "sys.path_hooks", "__path__")
-_COMMAND_RUNNERS = ("system", "run", "call", "check_call", "check_output", "Popen", "main")
-
-
-class Import(NamedTuple):
-    """An import statement, for one module."""
-
-    module: str  # empty in `from . import name`
-    names: tuple[str, ...]  # those after `from module import`
-    level: int  # the number of leading dots
-    line: int
-    is_conditional: bool
-
-
-class AddedPath(NamedTuple):
-    """A directory that is put on sys.path."""
-
-    directory: str
-    is_first: bool
-
-
-class AddedModule(NamedTuple):
-    """A module that is put into sys.modules."""
-
-    name: str
-
-
-class Hook(NamedTuple):
-    """A statement after which any module may be importable."""
-
-    line: int
-
-
-class Write(NamedTuple):
-    """A file or directory that is created without condition."""
-
-    path: str
-    line: int
-    is_directory: bool
-
-
-Event = Union[Import, AddedPath, AddedModule, Hook, Write]
+# A string such as "app.tasks", "worker:app" or "pages/train.py"
+_NAME_OF_CODE = re.compile(r"""["'](\w[\w.]*[.:]\w+|[\w./-]+\.py)["']""")
 
 
 class Source(NamedTuple):
@@ -91,16 +47,18 @@ def read_source(data: bytes, paths: PathEvaluator, *, is_main: bool, with_writes
     except (ValueError, RecursionError, MemoryError) as error:
         return Source(list(_search_imports(text)), runs_other_code, type(error).__name__)
 
-    reader = _StatementReader(
-        paths,
-        is_main=is_main,
-        with_writes=with_writes,
-        with_hooks=_MAY_CHANGE_IMPORTS.search(text) is not None,
-    )
+    effects = SideEffectReader(text, paths, with_writes=with_writes)
+    reader = _StatementReader(paths, effects, is_main=is_main)
     try:
         return Source(list(reader.read_block(tree.body, is_conditional=False)), runs_other_code)
     except RecursionError as error:
         return Source(list(_search_imports(text)), runs_other_code, type(error).__name__)
+
+
+def list_names_of_code(data: bytes) -> list[str]:
+    """Return the strings of a source that may name a module or a script."""
+    names = _NAME_OF_CODE.findall(data.decode("utf-8", "replace"))
+    return list(dict.fromkeys(name.partition(":")[0] for name in names))
 
 
 def may_define(text: str, name: str) -> bool:
@@ -149,22 +107,20 @@ def _list_imports(statement: ast.stmt, *, is_conditional: bool) -> Iterator[Impo
 
 
 class _StatementReader:
-    def __init__(
-        self, paths: PathEvaluator, *, is_main: bool, with_writes: bool, with_hooks: bool
-    ) -> None:
+    def __init__(self, paths: PathEvaluator, effects: SideEffectReader, *, is_main: bool) -> None:
         self._paths = paths
+        self._effects = effects
         self._is_main = is_main
-        self._with_writes = with_writes
-        self._with_hooks = with_hooks
 
     def read_block(self, block: Sequence[ast.stmt], *, is_conditional: bool) -> Iterator[Event]:
         for statement in block:
             if isinstance(statement, (ast.Import, ast.ImportFrom)):
+                self._effects.note_import(statement)
                 yield from _list_imports(statement, is_conditional=is_conditional)
             elif hasattr(statement, "body") or hasattr(statement, "cases"):
                 yield from self._read_compound(statement, is_conditional=is_conditional)
-            elif self._with_hooks or self._with_writes:
-                yield from self._read_simple(statement, is_conditional=is_conditional)
+            else:
+                yield from self._effects.read(statement, is_conditional=is_conditional)
 
             if _ends_program(statement):
                 is_conditional = True
@@ -183,69 +139,6 @@ class _StatementReader:
             yield from self.read_block(clause.body, is_conditional=True)
         for name in ("orelse", "finalbody"):
             yield from self.read_block(getattr(statement, name, ()), is_conditional=True)
-
-    def _read_simple(self, statement: ast.stmt, *, is_conditional: bool) -> Iterator[Event]:
-        value = getattr(statement, "value", None)
-        calls = [node for node in ast.walk(value) if isinstance(node, ast.Call)] if value else []
-
-        if self._with_hooks:
-            for target in _list_targets(statement):
-                yield from _read_assignment_target(target)
-            for call in calls:
-                yield from self._read_import_change(call)
-
-        if self._with_writes and not is_conditional and isinstance(value, ast.Call):
-            yield from self._read_write(value)
-
-        for target in _list_targets(statement):
-            is_plain = not isinstance(statement, ast.AugAssign)
-            self._paths.assign(target, value if is_plain else None, is_conditional=is_conditional)
-
-    def _read_import_change(self, call: ast.Call) -> Iterator[Event]:
-        callee = name_callee(call.func)
-        owner, _, method = callee.rpartition(".")
-
-        if callee in _PATH_ADDERS and call.args:
-            directory = self._paths.evaluate(call.args[-1])
-            if directory is None:
-                yield Hook(call.lineno)
-            else:
-                yield AddedPath(directory, is_first=method == "insert")
-        elif (
-            (owner in _HOOK_LISTS and callee not in _HARMLESS_CALLS)
-            or (owner == "sys.modules" and method in ("update", "setdefault"))
-            or (method in _COMMAND_RUNNERS and re.search(r"\bpip3?\b", ast.dump(call)))
-            or re.fullmatch(r"(set|setup|add)_\w*root", method)
-        ):
-            yield Hook(call.lineno)
-
-    def _read_write(self, call: ast.Call) -> Iterator[Write]:
-        created = self._paths.find_created_path(call)
-        if created is not None:
-            path, is_directory = created
-            yield Write(path, call.lineno, is_directory)
-
-
-def _list_targets(statement: ast.stmt) -> list[ast.expr]:
-    if isinstance(statement, ast.Assign):
-        return statement.targets
-    if isinstance(statement, (ast.AnnAssign, ast.AugAssign)):
-        return [statement.target]
-    return []
-
-
-def _read_assignment_target(target: ast.expr) -> Iterator[Event]:
-    container = target.value if isinstance(target, ast.Subscript) else target
-    name = name_callee(container)
-
-    if name in _HOOK_LISTS:
-        yield Hook(target.lineno)
-    elif name == "sys.modules" and isinstance(target, ast.Subscript):
-        key = read_index(target)
-        if isinstance(key, str):
-            yield AddedModule(key)
-        elif "__name__" not in ast.dump(target.slice):
-            yield Hook(target.lineno)
 
 
 def _tests_for_main(test: ast.expr) -> bool:

@@ -224,6 +224,18 @@ def ask_module(descriptor: int, module: str, questions: "list[list[str]]") -> No
         send(descriptor, module=module, question=name, answer=answer)
 
 
+def try_statements(descriptor: int, statements: "list[str]") -> None:
+    """Run the application's statements that import from a package, and send what they raise."""
+    for statement in statements:
+        # This answer stands if no other follows.
+        send(descriptor, asking="a statement", statement=statement, errors=["a crash or a hang"])
+        try:
+            exec(statement, {})
+            send(descriptor, statement=statement, errors=[])
+        except (Exception, SystemExit) as error:
+            send(descriptor, statement=statement, errors=describe_error(error)["errors"])
+
+
 def ask_libraries(descriptor: int, paths: "list[str]", calls: "list[list[str]]") -> None:
     """Send the version of each loaded library that has a function to tell it."""
     for stem, function, style in calls:
@@ -334,6 +346,7 @@ def main() -> None:
     )
 
     sys.path[:] = _JOB_PATH
+    os.environ.update(request["variables"])
     watcher = LoadWatcher(descriptor, [*request["modules"], *request["watched"]])
     sys.meta_path[:0] = [Heartbeat(descriptor), watcher]
 
@@ -345,6 +358,10 @@ def main() -> None:
         if is_imported(name):
             ask_module(descriptor, name, questions)
     ask_libraries(descriptor, list_mapped_files() or [], request["calls"])
+
+    for name, statements in request["statements"].items():
+        if not name or is_imported(name):
+            try_statements(descriptor, statements)
 
     if worked and not any(worked):
         os._exit(1)

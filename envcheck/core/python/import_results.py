@@ -47,6 +47,8 @@ class ImportResult:
     versions: dict[str, str] = field(default_factory=dict)  # that libraries gave, by their path
     # The interpreter's executable, path, suffixes, version and env, from before the import
     interpreter_state: Answer = field(default_factory=dict)
+    # The application's statements that were tried in the same process, with their errors or ""
+    statement_errors: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ def read_process_result(
 
     versions = _read_library_versions(lines)
     interpreter_state = _find_answer(lines, "executable")
+    statement_errors = {
+        line["statement"]: _join_errors(context, line["errors"])
+        for line in lines
+        if "statement" in line
+    }
 
     imports = {}
     for module, own_lines in lines_by_module.items():
@@ -106,6 +113,7 @@ def read_process_result(
             failed_library=outcome.get("opened", ""),
             versions=versions,
             interpreter_state=interpreter_state,
+            statement_errors=statement_errors,
         )
 
     return ProcessResult(

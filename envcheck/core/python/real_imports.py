@@ -22,6 +22,7 @@ from envcheck.core.python.import_results import (
     choose_exit_timeout,
     read_process_result,
 )
+from envcheck.core.python.import_statements import list_with_parents
 
 MAX_PARALLEL_IMPORTS = 4  # importing a framework takes half a gigabyte
 
@@ -58,7 +59,7 @@ def run_process(
     """Import modules one after the other in a new process, and let it exit.
 
     Those in `watched` get a result too, if the others import them. With `ask`, the probe goes on
-    to question the frameworks and their libraries.
+    to question the frameworks and their libraries, and to try the application's statements.
     """
     request = _make_request(context, modules, watched, ask)
     argv = [python, "-c", read_probe_script("python.import_probe"), json.dumps(request)]
@@ -87,6 +88,8 @@ def _make_request(
         "watched": sorted(set(watched) - set(modules)),
         "questions": {},
         "calls": (),
+        "statements": {},
+        "variables": context.statements.variables,
         "seconds": timeout - min(1.0, timeout / 4),  # it dumps its frames just before it is killed
         "exit_seconds": choose_exit_timeout(context),
     }
@@ -95,8 +98,21 @@ def _make_request(
         frameworks = [name for name in (*watched, *modules[-1:]) if name in BY_MODULE]
         request["questions"] = {name: BY_MODULE[name].questions for name in frameworks}
         request["calls"] = _VERSION_CALLS
+        request["statements"] = _group_statements(context, [*watched, *modules] or [NO_MODULE])
 
     return request
+
+
+def _group_statements(context: TargetContext, modules: Sequence[str]) -> dict[str, list[str]]:
+    """Return the application's statements that are tried once each of these modules is imported."""
+    groups: dict[str, list[str]] = {}
+    for text, statement in context.statements.imports.items():
+        parents = set(list_with_parents(statement.full_name)).intersection(context.job.imports)
+        owner = max(parents, key=len, default=NO_MODULE)
+        if owner in modules and (parents or statement.is_in_stdlib):
+            groups.setdefault(owner, []).append(text)
+
+    return groups
 
 
 def _take_as_one_import(process: ProcessResult) -> ImportResult:

@@ -11,6 +11,7 @@ from typing import Callable, Container, ContextManager
 
 from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
+from envcheck.core.facts.job import StartProblem
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.one_process import OneProcess
 from envcheck.core.facts.python import Python
@@ -32,6 +33,7 @@ from envcheck.core.python.interpreter_choice import choose_interpreter
 from envcheck.core.python.job_imports import RealImports, run_imports
 from envcheck.core.python.real_imports import run_import
 from envcheck.core.python.startup import find_start_problem
+from envcheck.core.python.statement_problems import find_statement_problems
 from envcheck.core.python.sys_path import SysPath
 from envcheck.core.python.tls_overflows import find_tls_overflows
 
@@ -66,6 +68,7 @@ class PythonStack:
     library_versions: dict[str, str] = field(default_factory=dict)
     environment: PythonEnvironment | None = None
     reach: Reach = field(default_factory=Reach)
+    statement_problems: tuple[StartProblem, ...] = ()
 
 
 def locate(context: TargetContext) -> LocatedPython | None:
@@ -160,9 +163,11 @@ def examine(
     planned = entry_points.plan_real_imports() if located.was_seen_to_start else {}
     job = entry_points.job_process
     real = RealImports(results={}, one_process=OneProcess(job.shared_imports))
+    statement_problems: tuple[StartProblem, ...] = ()
     with beside_imports(environment, planned) if beside_imports else contextlib.nullcontext():
         if located.was_seen_to_start:
             real = run_imports(context, located.python.path, planned, job)
+            statement_problems = find_statement_problems(environment, real.results.values())
 
     entries = [process.finish_entry(interpreter_entry), *entry_points.simulate(real.results)]
     version, evidence = _read_version(context, located)
@@ -186,6 +191,7 @@ def examine(
         library_versions=library_versions,
         environment=environment,
         reach=entry_points.describe_reach(),
+        statement_problems=statement_problems,
     )
 
 

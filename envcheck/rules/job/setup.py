@@ -28,6 +28,8 @@ def may_lack_job_setup(case: Case, entry: EntryPoint) -> bool:
 
     if entry.probe.result == "hang":  # as when it waits for a server
         return True
+    if case.facts.job.has_patch_for(entry.probe.error):
+        return True
     if entry.probe.result == "crash" or _BROKEN_INSTALLATION.search(entry.probe.error):
         return False
     return _LACKS_SETUP.search(entry.probe.error) is not None

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+import sys
 
 from envcheck.core.facts.job import StartProblem, StartProblemKind
 from envcheck.core.facts.loading import Problem
@@ -12,12 +13,26 @@ from envcheck.rules.loader.obstacles import describe_obstacle
 _IF_MOUNTED = "If it is mounted at run time, declare its directory with VOLUME."
 _SITE_PACKAGES = re.compile(r"(.+)/lib(?:64)?/python[\d.t]+/site-packages/.+")
 
+# Those that Python 3.12 and 3.13 dropped (PEP 594 and PEP 632)
+_DROPPED_MODULES = """aifc asynchat asyncore audioop cgi cgitb chunk crypt distutils imghdr imp
+    lib2to3 mailcap nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib"""
+_STDLIB_MODULES = sys.stdlib_module_names.union(_DROPPED_MODULES.split())
+
 # The cause and the fix. The fields are those of the problem, and `quoted` is its name for a shell.
 _WORDING: dict[StartProblemKind, tuple[str, str]] = {
     "no-file": ("{name} does not exist", f"COPY it into the image. {_IF_MOUNTED}"),
     "no-directory": (
         "the directory {name} does not exist",
         "Create it in the image, or correct the `cd`.",
+    ),
+    "hidden-package": (
+        "{detail} hides the installed package of its name, so there is no module {name}",
+        "Rename that module of the application.",
+    ),
+    "failed-import": (
+        "{detail}",
+        "Install the release of that package that the application was written for, with all that "
+        "it needs. Or change the import.",
     ),
     "no-attribute": (
         "the module {name} defines no {detail}",
@@ -149,6 +164,12 @@ def _describe_missing_module(problem: StartProblem) -> tuple[str, str]:
             f"Or install it with {python} -m pip.",
         )
 
+    if problem.name.partition(".")[0] in _STDLIB_MODULES:
+        return cause, (
+            "It belongs to the standard library. If the distribution ships it apart, as Debian's "
+            "python3-tk and python3-distutils, install that. If this release of Python has dropped "
+            "it, use an older one or a backport."
+        )
     if problem.near:
         return cause, (
             f"If it means {problem.near[0]}, correct its name, WORKDIR or PYTHONPATH. "

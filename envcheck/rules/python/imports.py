@@ -203,8 +203,8 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
     if outcome is Outcome.FAIL and all(may_lack_job_setup(case, other) for other in group):
         outcome = Outcome.UNKNOWN
         fix = (
-            "It may only lack a secret, a setting or the network that the job has. Give that with "
-            "--env, or list the module under `imports` to require that it imports without."
+            "It may only lack a secret, a setting, a patch or the network that the job has. Give "
+            "that with --env, or list the module under `imports` to require that it works without."
         )
 
     return finding(

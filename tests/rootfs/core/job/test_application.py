@@ -30,6 +30,18 @@ HERE = "os.path.dirname(os.path.abspath(__file__))"
             "_paths.py": "import sys\nsys.path.append('x')",
             "x/a.py": "",
         },
+        {"main.py": "from sys import path as p\np.append('x')\nimport a", "x/a.py": ""},
+        {
+            "main.py": "import os, sys\nos.chdir('x')\nsys.path.append('.')\nimport a",
+            "x/a.py": "",
+        },
+        {
+            "main.py": "import sys\nsys.path.append('y')\nimport b, a",
+            "b.py": "from os import chdir\nchdir('x')",
+            "x/y/a.py": "",
+        },
+        {"main.py": "import collections.abc, xml.parsers.expat.errors, importlib.util"},
+        {"main.py": "x = 'a.b', 'c.py'", "a/b.py": "import gone", "c.py": "import gone"},
         {"main.py": b"\xef\xbb\xbfimport webkit\r\nx = '\\d'\r\n"},
         {"main.py": b"# coding: latin-1\nx = '\xe9'\n"},
     ],
@@ -51,6 +63,13 @@ def test_what_does_not_keep_it_from_starting(root, files):
         ),
         ({"main.py": "import a", "a/__init__.py": "from . import _C"}, ["no module a._C"]),
         ({"main.py": "import a.b", "a/__init__.py": ""}, ["no module a.b"]),
+        ({"main.py": "import xml.gone"}, ["no module xml.gone", "standard library"]),
+        ({"main.py": "import tkinter"}, ["python3-tk"]),
+        ({"main.py": "import json.tool", "json.py": ""}, ["/app/json.py hides", "Rename"]),
+        (
+            {"main.py": "from sys import path\npath.append('x')\nimport a", "y/a.py": ""},
+            ["no module a"],
+        ),
         ({"main.py": "from . import a", "a.py": ""}, ["relative import", "python -m"]),
         ({"main.py": "import util", "src/util.py": ""}, ["/app/src/util.py", "PYTHONPATH"]),
         ({"main.py": "import a", "a.cpython-39-x86_64-linux-gnu.so": ""}, ["Python 3.9"]),
@@ -129,6 +148,34 @@ def test_a_module_that_a_package_brings_along(root):
     root.add({f"{SITE}/big/thirdparty_files/small.py": "", "main.py": "import big, small"})
     assert root.starts(MAIN)
     assert [finding.outcome for finding in judge_job(root.follow(MAIN))] == [Outcome.SKIP]
+
+
+def test_a_server_that_the_application_starts_imports_its_module(root):
+    root.package("uvicorn", source="def run(name, **options): __import__(name.split(':')[0])")
+    root.add({"main.py": "import uvicorn\nuvicorn.run('worker:app')", "worker.py": "import webkit"})
+    assert root.starts(MAIN)
+    assert root.follow(MAIN).imports == ("uvicorn", "webkit")
+
+    root.add({"worker.py": "import gone"})
+    assert not root.starts(MAIN)
+    assert [problem.name for problem in root.follow(MAIN).problems] == ["gone"]
+
+
+@pytest.mark.parametrize("name", ["site_config.urls", "site_config.urls:app", "pages/train.py"])
+def test_code_that_a_string_names_may_be_run(root, name):
+    root.add({"site_config/urls.py": "import webkit", "pages/train.py": "import webkit"})
+    root.add({"main.py": "x = 'site_config.other'"})
+    assert root.follow(MAIN).optional_imports == ()
+
+    root.add({"main.py": f"x = {name!r}"})
+    assert root.follow(MAIN).optional_imports == ("webkit",)
+
+
+def test_the_pages_of_a_dashboard_may_be_run(root):
+    root.console_script("streamlit")
+    root.add({"main.py": "", "pages/1_Train.py": "import webkit"})
+    assert root.follow(["streamlit", "run", "main.py"]).optional_imports == ("webkit",)
+    assert root.follow(MAIN).optional_imports == ()
 
 
 def test_code_that_runs_other_code_is_not_all_read(root):

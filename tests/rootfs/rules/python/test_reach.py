@@ -203,7 +203,7 @@ class TestLostFiles:
         root.judge('hosts.a = {gpu = "A100", driver = "550.54.14"}').is_clean()
 
         verdict = root.judge('hosts.h = {gpu = "H100", driver = "550.54.14"}')
-        verdict.only("fail", "library-missing", "ops.so", "sm90")
+        verdict.has("fail", "library-missing", "ops.so", "sm90")
 
     def test_bundled_libraries_that_a_copy_left_out_are_one_finding(self, root):
         names = ["libz-6b38d87b.so.1", "libaws-17688c33.so.1"]

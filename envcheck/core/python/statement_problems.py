@@ -1,0 +1,78 @@
+"""Says which of the application's import statements fail, although their packages import."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable, Iterator
+
+from envcheck.core.facts.job import StartProblem
+from envcheck.core.frameworks.ecosystem import NO_GPU_ERROR
+from envcheck.core.job_statements import ImportStatement
+from envcheck.core.python.environment import PythonEnvironment
+from envcheck.core.python.import_results import ImportResult
+from envcheck.core.python.real_imports import run_process
+
+MAX_PROBLEMS = 20
+
+_IMPORT_ERROR = re.compile(r"(^|caused by )(ImportError|ModuleNotFoundError): ", re.MULTILINE)
+
+
+def find_statement_problems(
+    environment: PythonEnvironment, results: Iterable[ImportResult]
+) -> tuple[StartProblem, ...]:
+    """Return a problem for each statement that failed after these imports, or in the stdlib."""
+    errors: dict[str, str] = {}
+    for result in (*results, *_try_stdlib_statements(environment)):
+        errors.update(result.statement_errors)
+
+    problems: dict[str, StartProblem] = {}  # by error, since one cause stops many statements
+    for text, statement in environment.context.statements.imports.items():
+        error = errors.get(text)
+        if error and error not in problems:
+            problems[error] = StartProblem(
+                kind="failed-import",
+                name=statement.full_name,
+                detail=f"`{text}` fails with {_name_first_cause(error)}",
+                needed_by=statement.needed_by,
+                doubt=_find_doubt(environment, statement, error),
+            )
+
+    return tuple(problems.values())[:MAX_PROBLEMS]
+
+
+def _try_stdlib_statements(environment: PythonEnvironment) -> Iterator[ImportResult]:
+    context = environment.context
+    if any(statement.is_in_stdlib for statement in context.statements.imports.values()):
+        process = run_process(context, environment.python.path, modules=(), ask=True)
+        yield from process.imports.values()
+
+
+def _name_first_cause(error: str) -> str:
+    """Return the first line of the innermost error of a chain."""
+    innermost = error.rpartition("\ncaused by ")[2]
+    return innermost.partition("\n")[0].rstrip(".")
+
+
+def _find_doubt(environment: PythonEnvironment, statement: ImportStatement, error: str) -> str:
+    """Say why a statement that raised here may work in the job."""
+    if re.search(NO_GPU_ERROR, error):
+        return "there is no GPU here"
+    if environment.context.job.has_patch_for(error):
+        return "the application may repair that before the import"
+    if not _IMPORT_ERROR.search(error):
+        return "it may only lack a GPU, or a setting that the job has"
+
+    if "cannot import name" in error and _is_bound_under_condition(environment, statement):
+        return f"{statement.module} defines it under a condition, such as that there is a GPU"
+    return ""
+
+
+def _is_bound_under_condition(environment: PythonEnvironment, statement: ImportStatement) -> bool:
+    module = environment.importer.find(statement.module)
+    if module is None or statement.is_in_stdlib or not statement.name:
+        return False
+
+    name = re.escape(statement.name)
+    imports = rf"(from +\S+ +)?import +(\*|\([^()]*\b{name}\b|.*\b{name}\b)"
+    binding = rf"^[ \t]+({imports}|(def|class) +{name}\b|{name} *=)"
+    return re.search(binding, environment.importer.read_source(module), re.MULTILINE) is not None
