@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from envcheck.core.components.added import AddedComponent
-from envcheck.core.kinds import TargetKind, Tier
+from envcheck.core.kinds import Stack, TargetKind, Tier
 
 TIERS: tuple[Tier, ...] = ("static", "exec", "gpu")
 DOCKER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -72,6 +72,18 @@ class Check:
 
 
 @dataclass(frozen=True)
+class PlannedHost:
+    """A machine that the target must work on. What was not stated is empty."""
+
+    name: str
+    stack: Stack = "cuda"
+    model: str = ""  # such as H100
+    arch: str = ""  # such as sm_90 or gfx942
+    driver: str = ""
+    cuda: str = ""  # the newest release of CUDA that the driver knows
+
+
+@dataclass(frozen=True)
 class Plan:
     """What the collector is to look at, besides all that it discovers by itself."""
 
@@ -86,6 +98,7 @@ class Plan:
     components: tuple[AddedComponent, ...] = ()  # those of plugins
     conditional_imports: tuple[str, ...] = ()  # those of `imports` that only a `when` asks for
     command: tuple[str, ...] = ()  # the job's command line, in place of ENTRYPOINT and CMD
+    hosts: tuple[PlannedHost, ...] = ()
 
     @property
     def longest_timeout(self) -> float:

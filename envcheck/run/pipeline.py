@@ -38,6 +38,7 @@ from envcheck.rules.target_error import report_target_error
 from envcheck.run.collection import TargetRun, collect_facts, open_targets
 from envcheck.run.job_keys import report_unused_job_keys
 from envcheck.run.options import Options
+from envcheck.run.planned_hosts import plan_hosts
 from envcheck.run.saved_findings import restore_saved_findings
 from envcheck.run.unused_options import check_engine_options, check_platform
 from envcheck.targets.saved.target import SavedRun
@@ -165,6 +166,7 @@ def _make_plan(options: Options, matrix: Matrix) -> Plan:
         timeout=options.timeout,
         checks=matrix.check,
         components=load_plugins().components,
+        hosts=plan_hosts(matrix),
     )
 
 
