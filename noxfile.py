@@ -128,6 +128,13 @@ def generate(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def stand_in(session: nox.Session) -> None:
+    """Rebuild the stand-in for NVIDIA's driver from its source, with a pinned ziglang."""
+    install(session, "[test]")
+    session.run("python", "-m", "tests.support.stand_in_build")
+
+
+@nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """ruff on everything, and strict mypy and the import layering on the source."""
     install(session, "[lint]")

@@ -12,6 +12,7 @@ from envcheck.release import VERSION
 from envcheck.targets.transport.collector import read_sources
 
 _PACKAGE_DIRECTORY = Path(__file__).parent
+_STAND_IN = "envcheck/core/stand_in/"  # a health check has no use for a pretended GPU
 _SHEBANG = b"#!/usr/bin/env python3\n"
 _ZIP_MADE_ON_UNIX = 3
 _ZIP_REGULAR_FILE = 0o100644 << 16  # a zip file keeps the Unix mode in the upper 16 bits
@@ -20,8 +21,9 @@ _ZIP_REGULAR_FILE = 0o100644 << 16  # a zip file keeps the Unix mode in the uppe
 def build_bundle(matrix: Matrix) -> bytes:
     """Return the bundle. The same envcheck, pynvml and matrix always give the same bytes."""
     settings = {"envcheck": VERSION, "matrix": make_health_expectations(matrix)._asdict()}
+    sources = read_sources(nvml=True)
     files = {
-        **read_sources(nvml=True),
+        **{name: text for name, text in sources.items() if not name.startswith(_STAND_IN)},
         "__main__.py": (_PACKAGE_DIRECTORY / "core/health/bundled.py").read_text("utf-8"),
         "boot.py": (_PACKAGE_DIRECTORY / "targets/transport/boot.py").read_text("utf-8"),
         "matrix.json": json.dumps(settings, indent=1),

@@ -33,6 +33,14 @@ class Sources:
             raise ImportError(f"no source for {name}", name=name)
         return self._files[file_name]
 
+    def get_data(self, file_name: str) -> bytes:
+        """Return a file that is not a module. Such a file travels as Base64."""
+        import binascii  # not at the top, because a slimmed Python may lack it
+
+        if file_name not in self._files:
+            raise FileNotFoundError(file_name)
+        return binascii.a2b_base64(self._files[file_name])
+
     def create_module(self, spec: ModuleSpec) -> None:
         """Return None, which asks the import system for an ordinary module."""
 

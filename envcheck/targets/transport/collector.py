@@ -5,6 +5,7 @@ Nothing here knows what lies between: an engine, a sandbox, or nothing at all.
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
 import json
@@ -83,6 +84,9 @@ def send_request(command: Command, request: Request, progress: Progress) -> Any:
 
 def _build_payload(request: Request, mark: str) -> bytes:
     files = read_sources(nvml=request.plan.tier == "gpu")
+    if request.plan.executes and not request.argv:
+        files.update(_read_stand_in_libraries())
+
     message = json.dumps({"mark": mark, "files": files, "request": encode(request)})
     return _read_boot_source() + message.encode() + b"\n"
 
@@ -129,6 +133,16 @@ def _read_core_sources() -> dict[str, str]:
     for path in sorted((_PACKAGE_DIRECTORY / "core").rglob("*.py")):
         name = path.relative_to(_PACKAGE_DIRECTORY.parent).as_posix()
         files[name] = path.read_text("utf-8")
+    return files
+
+
+@functools.cache
+def _read_stand_in_libraries() -> dict[str, str]:
+    """Return the built stand-in as Base64. The target's CPU is not known yet, so both are sent."""
+    files = {}
+    for path in sorted((_PACKAGE_DIRECTORY / "core/stand_in/built").glob("*.bin")):
+        name = path.relative_to(_PACKAGE_DIRECTORY.parent).as_posix()
+        files[name] = base64.b64encode(path.read_bytes()).decode()
     return files
 
 
