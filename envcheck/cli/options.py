@@ -39,6 +39,12 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--command", metavar="WORDS", help="the job's command line, in place of ENTRYPOINT and CMD"
     )
+    parser.add_argument(
+        "--no-rehearsal",
+        action="store_false",
+        dest="rehearses",
+        help="at tier exec, do not run the imports again with a pretended GPU",
+    )
 
     parser.add_argument("--engine", choices=ENGINES, help="default: the one that is installed")
     parser.add_argument(

@@ -137,6 +137,7 @@ def _examine_target(context: TargetContext, route: Route) -> Facts:
         other_python=other_python,
         entry_points=tuple(entries),
         reach=reach,
+        rehearsal=stack.rehearsal,
         components=components,
         gaps=tuple(context.gaps),
         figures=tuple(collector.measurements),

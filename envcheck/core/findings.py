@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Iterable, Sequence
 
+from envcheck.core.compat import Literal
+
 LABEL_WIDTH = 8
+
+# The kind of evidence behind a finding: predicted from files, really run with no GPU involved,
+# rehearsed with a stand-in for the driver, or run on a GPU
+Basis = Literal["", "files", "run", "rehearsal", "gpu"]
 
 
 class Outcome(str, Enum):
@@ -70,6 +76,7 @@ class Finding:
     explains: tuple[str, ...] = ()  # the labels of the entry points whose failure it reports
     code: str = ""  # a fixed word, where other code must tell this finding from others of its rule
     waiver_note: str = ""  # what a waiver has added to the end of the message
+    basis: Basis = ""  # empty for what was not checked
     # Of a failure to load: when the job would meet it. It orders the findings, and is not stored.
     position: tuple[int, ...] = field(default=(), compare=False, metadata={"stored": False})
 

@@ -99,6 +99,7 @@ class Plan:
     conditional_imports: tuple[str, ...] = ()  # those of `imports` that only a `when` asks for
     command: tuple[str, ...] = ()  # the job's command line, in place of ENTRYPOINT and CMD
     hosts: tuple[PlannedHost, ...] = ()
+    rehearses: bool = True  # whether tier exec may pretend a GPU
 
     @property
     def longest_timeout(self) -> float:

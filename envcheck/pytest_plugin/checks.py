@@ -261,6 +261,7 @@ def _read_options(config: pytest.Config) -> Options:
         engine_options=config.getoption("envcheck_engine_option"),
         platform=config.getoption("envcheck_platform"),
         strict=config.getoption("envcheck_strict"),
+        rehearses=not config.getoption("envcheck_no_rehearsal"),
     )
 
 

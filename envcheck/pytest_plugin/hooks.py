@@ -71,6 +71,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="of a multi-platform image, such as linux/arm64",
     )
 
+    group.addoption(
+        "--envcheck-no-rehearsal",
+        action="store_true",
+        help="at tier exec, do not run the imports again with a pretended GPU",
+    )
     group.addoption("--envcheck-strict", action="store_true", help="fail on warnings too")
 
 

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from envcheck.core.engine import Rule
 from envcheck.core.findings import align_evidence
+from envcheck.model.basis import BASIS_WORDS
 from envcheck.model.job import list_job_rows
 from envcheck.model.report import InspectedTarget
 from envcheck.model.wording import format_count
@@ -91,6 +92,7 @@ def _make_environment(rules: Mapping[str, Rule]) -> jinja2.Environment:
 
     environment.globals.update(
         marks=_MARKS,
+        bases=BASIS_WORDS,
         fits=_COVERAGE_LEGEND,
         steps=routes.SEARCH_STEPS,
         rules=rules,

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from envcheck.core.findings import Finding, Outcome
+from envcheck.core.findings import Finding, Outcome, format_line
 from envcheck.core.redaction import Redactor
+from envcheck.model.basis import BASIS_WORDS
 from envcheck.model.components import effective_installations
 from envcheck.model.report import InspectedTarget, Report
 from envcheck.release import VERSION
@@ -127,6 +128,8 @@ def _make_case(finding: Finding, class_name: str, strict: bool) -> Element:
     outcome = finding.outcome.value
     # GitLab and a plugin of Jenkins take this mark for a file to attach.
     text = format_finding(finding).replace("[[ATTACHMENT|", "[ [ATTACHMENT|")
+    if finding.basis in BASIS_WORDS:
+        text += "\n" + format_line("basis", BASIS_WORDS[finding.basis])
 
     if finding.blocks(strict):
         SubElement(case, "failure", type=outcome, message=text).text = text

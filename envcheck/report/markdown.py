@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Outcome
+from envcheck.model.basis import BASIS_WORDS
 from envcheck.model.job import list_job_rows
 from envcheck.model.report import InspectedTarget
 from envcheck.model.wording import format_count
@@ -49,6 +50,7 @@ def render(overview: Overview) -> str:
     parts = [
         f"## {mark} envcheck: {overview.verdict.upper()} {_as_code(overview.title)}\n",
         f"{overview.sentence} Findings: {tally or 'none'}.\n",
+        f"Evidence: {overview.evidence}.\n" if overview.evidence else "",
         _render_failures(overview),
         _render_grid(overview),
         _render_warnings(overview),
@@ -91,6 +93,8 @@ def _render_finding(overview: Overview, item: ListedFinding) -> str:
         heading.append(f"in {_as_code(item.where)}")
     if finding.host:
         heading.append(f"on {_as_code(finding.host)}")
+    if finding.basis in BASIS_WORDS:
+        heading.append(f"({BASIS_WORDS[finding.basis]})")
 
     paragraphs = [f"#### {' '.join(heading)}", f"**Cause:** {_as_prose(finding.message)}"]
     if finding.evidence:

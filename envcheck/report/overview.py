@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from envcheck.core.findings import Finding, Outcome
 from envcheck.matrix import Matrix
+from envcheck.model.basis import summarise_basis
 from envcheck.model.report import InspectedTarget, Report
 from envcheck.model.rule_names import TARGET_ERROR
 from envcheck.model.wording import format_count, format_list
@@ -137,6 +138,11 @@ class Overview:
         if len(report.targets) > 1:
             sentences.append(f"{verdicts['pass']:,} of {len(report.targets):,} targets passed.")
         return " ".join(sentences)
+
+    @property
+    def evidence(self) -> str:
+        """How many of the listed findings rest on each kind of evidence."""
+        return summarise_basis(item.finding for item in self.items)
 
     def node_verdicts(self, section: Section) -> list[tuple[str, str]]:
         """Return the name and the verdict of each target of a section, in the order named."""

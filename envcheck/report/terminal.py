@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from envcheck.core.findings import Finding, Outcome, format_line
+from envcheck.model.basis import BASIS_WORDS, summarise_basis
 from envcheck.model.job import list_job_rows
 from envcheck.model.report import InspectedTarget, Report
 from envcheck.model.rule_names import ALL_NODES_SUBJECT, HOST_NEEDS, NODE_DIFFERS
@@ -118,6 +119,9 @@ class _SectionPrinter:
             self._show_briefly("Passed", passed)
         self._show_briefly("Not checked", self._select(Outcome.SKIP))
 
+        evidence = summarise_basis(shared.finding for shared in self._section.shared)
+        show_list(self._console, "Evidence", [evidence] if evidence else [])
+
     def _select(self, outcome: Outcome) -> list[SharedFinding]:
         return [shared for shared in self._section.shared if shared.finding.outcome is outcome]
 
@@ -183,6 +187,8 @@ class _SectionPrinter:
         if shared.names and has_several_targets:
             where = self._format_holders(shared.names, verbose=self._verbose)
             heading.append(printable(f"  ({where})"))
+        if finding.basis in ("rehearsal", "gpu"):
+            heading.append(f"  [{BASIS_WORDS[finding.basis]}]", "dim")
 
         return heading
 

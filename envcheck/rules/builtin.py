@@ -39,6 +39,7 @@ _MODULES = (
     "envcheck.rules.python.packages",
     "envcheck.rules.python.imports",
     "envcheck.rules.python.one_process",
+    "envcheck.rules.rehearsal.verdicts",
     "envcheck.rules.python.interpreter",
     "envcheck.rules.python.extensions",
     "envcheck.rules.python.commands",

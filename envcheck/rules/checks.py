@@ -8,11 +8,12 @@ from envcheck.core.plan import Check
 from envcheck.model.case import Case
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 
 _MAX_VALUES_SHOWN = 6
 
 
-@rule("check")
+@rule("check", tags=[Tag.RUNS])
 def check(case: Case) -> Iterator[Finding]:
     """A command from the matrix's [[check]] fails, or its output is not as specified.
 

@@ -14,12 +14,15 @@ from envcheck.model.own_hosts import with_own_host
 from envcheck.rules.builtin import RULES
 from envcheck.rules.coverage.unchecked import NOTHING_CHECKED, report_unchecked
 from envcheck.rules.coverage.unused import MATRIX_UNUSED, report_unused_keys
+from envcheck.rules.engine.basis import mark_basis
 from envcheck.rules.engine.causes import causes_first, may_explain
 from envcheck.rules.engine.conditions import judge_undecided
 from envcheck.rules.engine.errors import raise_unless_plugin, report_error
 from envcheck.rules.engine.job_unknowns import excuse_job_unknowns
 from envcheck.rules.engine.layer_blame import blame_layers
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.uncertain_env import mark_uncertain
+from envcheck.rules.rehearsal.verdicts import REHEARSAL, add_rehearsal
 
 
 def evaluate(
@@ -53,6 +56,8 @@ def evaluate(
         ]
         findings.append(judge_undecided(facts, block, added, case.matrix.waive))
 
+    findings = _add_rehearsal(case, findings, rules, on_error)
+    findings = mark_basis(findings, case, rules)
     findings = causes_first(findings, rules)
     findings = blame_layers(findings, facts)
 
@@ -71,6 +76,22 @@ def start_evaluation(
 ) -> Evaluation:
     """Return an evaluation that runs each rule when its findings are first asked for."""
     return Evaluation(rules, case, may_explain=partial(may_explain, case.matrix), on_error=on_error)
+
+
+def _add_rehearsal(
+    case: Case, findings: list[Finding], rules: Registry, on_error: ErrorHandler
+) -> list[Finding]:
+    def judge_loading(rehearsed: Case) -> list[Finding]:
+        evaluation = start_evaluation(rehearsed, rules, on_error)
+        loading = [
+            new for rule in rules.select(Tag.LOADING) for new in evaluation.findings_of(rule)
+        ]
+        return mark_uncertain(loading, rehearsed.facts, rules)
+
+    try:
+        return add_rehearsal(case, findings, judge_loading)
+    except Exception as error:
+        return [*findings, replace(on_error(REHEARSAL, error), rule=REHEARSAL.name)]
 
 
 def _run_rules(case: Case, rules: Registry, on_error: ErrorHandler) -> list[Finding]:

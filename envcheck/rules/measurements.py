@@ -16,9 +16,10 @@ from envcheck.model.case import Case
 from envcheck.model.own_hosts import own_hosts
 from envcheck.model.wording import format_list
 from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 
 
-@rule("reference")
+@rule("reference", tags=[Tag.RUNS])
 def reference(case: Case) -> Iterator[Finding]:
     """A measured figure is outside the tolerance of its [[reference]].
 

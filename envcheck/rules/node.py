@@ -41,7 +41,7 @@ def _run_health_rule(case: Case, judge: _HealthRule) -> Iterator[Finding]:
         yield from judge(node, expected_hardware(case))
 
 
-@rule("gpu-driver", explained_by=["device-access"], tags=[Tag.ACCELERATOR])
+@rule("gpu-driver", explained_by=["device-access"], tags=[Tag.ON_GPU, Tag.ACCELERATOR])
 def gpu_driver(case: Case, causes: Causes) -> Iterator[Finding]:
     """The GPU driver returns an error, crashes or hangs when its GPUs are queried.
 
@@ -74,7 +74,7 @@ def _has_failed_to_start(case: Case, stack: str) -> bool:
     return runtime is not None and not runtime.gpus and not has_no_library_or_device(runtime)
 
 
-@rule("driver-mismatch", tags=[Tag.DRIVER_MISMATCH])
+@rule("driver-mismatch", tags=[Tag.ON_GPU, Tag.DRIVER_MISMATCH])
 def driver_mismatch(case: Case) -> Iterator[Finding]:
     """NVIDIA's kernel module and its libraries are from different releases.
 
@@ -87,7 +87,7 @@ def driver_mismatch(case: Case) -> Iterator[Finding]:
     yield from _run_health_rule(case, gpus.check_driver_matches)
 
 
-@rule("gpu-count")
+@rule("gpu-count", tags=[Tag.ON_GPU])
 def gpu_count(case: Case) -> Iterator[Finding]:
     """The job sees a different number of GPUs than the matrix's `gpus`.
 
@@ -139,7 +139,7 @@ def _check_runtime_count(case: Case, node: Node, verdict: Finding) -> Finding:
     return finding("gpus", Outcome.FAIL, message, fix=fix, declared=True)
 
 
-@rule("gpu-state")
+@rule("gpu-state", tags=[Tag.ON_GPU])
 def gpu_state(case: Case) -> Iterator[Finding]:
     """A GPU of the job is lost, needs a reset, or has faulty memory.
 
@@ -154,7 +154,7 @@ def gpu_state(case: Case) -> Iterator[Finding]:
     yield from _run_health_rule(case, gpus.check_gpu_state)
 
 
-@rule("nvlink")
+@rule("nvlink", tags=[Tag.ON_GPU])
 def nvlink(case: Case) -> Iterator[Finding]:
     """The NVSwitch fabric is not ready or not healthy, or a GPU's NVLinks are down.
 

@@ -37,6 +37,7 @@ class Options:
     platform: str | None = None
     timeout: float = Plan.timeout
     strict: bool = False
+    rehearses: bool = True
     # The command's other targets, which an option may be meant for
     other_targets: Sequence[str] = ()
 

@@ -167,6 +167,7 @@ def _make_plan(options: Options, matrix: Matrix) -> Plan:
         checks=matrix.check,
         components=load_plugins().components,
         hosts=plan_hosts(matrix),
+        rehearses=options.rehearses and matrix.accelerator in (None, "cuda"),
     )
 
 

@@ -23,6 +23,7 @@ from envcheck.core.facts.nvidia import Nvidia
 from envcheck.core.facts.python import OtherPython, Python
 from envcheck.core.facts.rdma import Rdma
 from envcheck.core.facts.reach import Reach
+from envcheck.core.facts.rehearsal import Rehearsal
 from envcheck.core.facts.rocm import Rocm
 from envcheck.core.facts.tools import Tools
 from envcheck.core.kinds import TargetKind, Tier
@@ -183,6 +184,7 @@ class Facts:
     fallback: Fallback = Fallback.EXPECTED  # the kind of `tier_limit`
     job: Job = field(default_factory=Job)
     reach: Reach = field(default_factory=Reach)
+    rehearsal: Rehearsal | None = None  # None if there was nothing to rehearse
 
     @property
     def unapplied(self) -> Activation | None:

@@ -102,6 +102,9 @@ class Framework:
     probe_env: ClassVar[Mapping[str, str]] = {}  # is set for a trial import
     # Names, and expressions to evaluate after that import
     questions: tuple[tuple[str, str], ...] = ()
+    # The same for a rehearsal: what it was built with, what it loads, and its own checks of that
+    gpu_questions: tuple[tuple[str, str], ...] = ()
+    refusal = ""  # a pattern for an answer with which it refuses a library that it has loaded
 
     # What it opens when it first uses a GPU
     first_use_files: tuple[str, ...] = ()  # its own files, which are never optional

@@ -49,6 +49,14 @@ class Torch(Framework):
     amdsmi_sources = ("cuda/__init__.py", "__init__.py")
     variables = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"
     questions = (("numpy", "module.zeros(1).numpy().size"),)
+    gpu_questions = (
+        ("sees a GPU", "module.cuda.is_available()"),
+        ("built for CUDA", "module.version.cuda"),
+        ("built for GPUs", "' '.join(module.cuda.get_arch_list())"),
+        ("loads NCCL", "module.cuda.nccl.version()"),
+        ("loads cuDNN", "module.backends.cudnn.version()"),
+    )
+    refusal = "cuDNN version incompatibility"  # torch/backends/cudnn/__init__.py
 
     first_use_files = ("lib/libtorch_cuda.so", "lib/libtorch_hip.so", "lib/libtorch_cuda_linalg.so")
     skip_version_check = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"

@@ -36,23 +36,23 @@ class PythonEntryPoints:
         self._importer = environment.importer
         self._interpreter = interpreter
 
-        self._extensions = Extensions(environment)
-        self._selection = ImportSelection(environment, self._extensions)
-        self._locator = ModuleLocator(environment, interpreter, self._selection.frameworks)
+        self.extensions = Extensions(environment)
+        self.selection = ImportSelection(environment, self.extensions)
+        self._locator = ModuleLocator(environment, interpreter, self.selection.frameworks)
         self._has_numpy2 = _has_numpy2(environment)
         self.simulations: dict[str, LoadSimulation] = {}  # of the imports so far, by module
-        self.job_process = JobProcess(environment, self._selection)
+        self.job_process = JobProcess(environment, self.selection)
 
     def plan_real_imports(self) -> dict[str, tuple[str, ...]]:
         """Return each module to import for real, with those that a job would import before it."""
         plan: dict[str, tuple[str, ...]] = {}
-        for name in self._selection.origins:
-            if self._selection.is_of_application(name):
+        for name in self.selection.origins:
+            if self.selection.is_of_application(name):
                 continue
 
             module = self._importer.find(name)
             if module and module.is_extension:
-                plan[name] = self._selection.list_prerequisites(name)
+                plan[name] = self.selection.list_prerequisites(name)
             else:
                 plan[name] = ()
 
@@ -63,27 +63,27 @@ class PythonEntryPoints:
         self._environment.context.progress("simulating the loader")
 
         entries = {}
-        for name in self.job_process.sort(self._selection.origins):
+        for name in self.job_process.sort(self.selection.origins):
             entries[name] = self._try_import(name, results.get(name))
 
         for name in self.job_process.imports:
             if self.job_process.is_changed_by_later_import(entries[name]):
                 entries[name] = self._try_import(name, results.get(name))
 
-        imports = [entries[name] for name in self._selection.origins]
+        imports = [entries[name] for name in self.selection.origins]
         extensions = self._simulate_lazy_extensions()
-        return add_lost_files(self._environment, self._selection.reach, [*imports, *extensions])
+        return add_lost_files(self._environment, self.selection.reach, [*imports, *extensions])
 
     def _try_import(self, name: str, result: ImportResult | None) -> EntryPoint:
         """Return the entry point of an import, which says so if it cannot be simulated."""
         entry = EntryPoint(
             name=name,
             kind="import",
-            origin=self._selection.origins[name],
+            origin=self.selection.origins[name],
             package=name.partition(".")[0],
             probe=result.probe if result else None,
-            need=self._selection.find_need(name),
-            uses=tuple(sorted(self._selection.find_uses(name))),
+            need=self.selection.find_need(name),
+            uses=tuple(sorted(self.selection.find_uses(name))),
         )
         try:
             return self._simulate_import(entry, result)
@@ -92,17 +92,17 @@ class PythonEntryPoints:
 
     def describe_reach(self) -> Reach:
         """Return what the job reaches, beyond what the entry points show."""
-        return describe_reach(self._environment, self._extensions, self._selection)
+        return describe_reach(self._environment, self.extensions, self.selection)
 
     def _simulate_lazy_extensions(self) -> Iterator[EntryPoint]:
         lazy_extensions = LazyExtensions(
             self._environment,
-            self._extensions,
-            self._selection,
+            self.extensions,
+            self.selection,
             imports=list(self.simulations.values()),
             fork_host=self._fork_host,
         )
-        for package in self._extensions.by_package:
+        for package in self.extensions.by_package:
             with self._environment.context.gap_on_error("libraries", package):
                 yield from lazy_extensions.simulate(package)
 
@@ -128,18 +128,18 @@ class PythonEntryPoints:
 
     def _fork_host(self, extension: ExtensionFile) -> tuple[LoadSimulation, tuple[str, ...]]:
         """Return a new process to load an extension in, and the imports that it has done."""
-        module = self._selection.find_module(extension)
-        owner = self._selection.framework_by_package.get(module, module)
-        linked = self._extensions.list_linked_frameworks(extension.path)
+        module = self.selection.find_module(extension)
+        owner = self.selection.framework_by_package.get(module, module)
+        linked = self.extensions.list_linked_frameworks(extension.path)
 
-        frameworks = [name for name in self._selection.frameworks if name in (owner, *linked)]
+        frameworks = [name for name in self.selection.frameworks if name in (owner, *linked)]
         after = tuple(
             name for name in dict.fromkeys([*frameworks, owner]) if name in self.simulations
         )
         return self.fork_after(after), after
 
     def _simulate_import(self, entry: EntryPoint, result: ImportResult | None) -> EntryPoint:
-        entry = replace(entry, after=self._selection.list_prerequisites(entry.name))
+        entry = replace(entry, after=self.selection.list_prerequisites(entry.name))
         simulation = self._fork_for(entry)
         simulation.observed_files = None
         if result is not None and result.maps is not None:
@@ -165,7 +165,7 @@ class PythonEntryPoints:
         entry = replace(
             entry,
             lacking=lacking,
-            traits=self._extensions.read_traits(simulation.files),
+            traits=self.extensions.read_traits(simulation.files),
             numpy1=self._find_built_for_numpy1(simulation),
         )
         return simulation.finish_entry(self._locator.locate(entry, simulation))
@@ -205,7 +205,7 @@ class PythonEntryPoints:
             open_companions(self._environment, simulation, entry.package)
 
         is_unproven = not _was_really_imported(entry) and not simulation.problems
-        if is_unproven and framework_import is None and entry.name in self._selection.declared:
+        if is_unproven and framework_import is None and entry.name in self.selection.declared:
             self._check_other_packages(simulation, entry)
 
     def _check_other_packages(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
@@ -213,7 +213,7 @@ class PythonEntryPoints:
 
         One with GPU or MPI code is an entry point itself.
         """
-        selection = self._selection
+        selection = self.selection
 
         def may_enter(package: str) -> bool:
             if package in selection.framework_by_package or package in selection.gpu_modules:
@@ -234,11 +234,11 @@ class PythonEntryPoints:
             self.job_process.add_indirect_loads(entry.name, attempt)
 
     def _simulate_first_use(self, simulation: LoadSimulation, entry: EntryPoint) -> None:
-        frameworks = [name for name in self._selection.frameworks if name in self.simulations]
+        frameworks = [name for name in self.selection.frameworks if name in self.simulations]
         imports = [self.simulations[name] for name in frameworks]
-        code = self._selection.read_import_time_code(entry.name)
+        code = self.selection.read_import_time_code(entry.name)
 
-        first_use = FirstUse(self._environment, self._extensions, imports)
+        first_use = FirstUse(self._environment, self.extensions, imports)
         first_use.simulate(simulation, entry.package, code)
 
     def _find_framework_library(self, name: str, frameworks: tuple[str, ...]) -> str | None:
@@ -268,7 +268,7 @@ class PythonEntryPoints:
 
         # Python code often opens a library by path just before the extension that needs it.
         is_undeclared_source = (
-            entry.name not in self._selection.declared and not package.is_extension
+            entry.name not in self.selection.declared and not package.is_extension
         )
         may_open_any_library = static_imports.loads_libraries or is_undeclared_source
 
@@ -320,7 +320,7 @@ class PythonEntryPoints:
             path = library.copy.path
             if library.late or not self._environment.is_on_sys_path(path):
                 continue
-            if self._extensions.is_built_for_numpy1(path):
+            if self.extensions.is_built_for_numpy1(path):
                 paths.append(path)
 
         return tuple(paths)

@@ -95,6 +95,10 @@ class LoadWatcher:
         send(self._descriptor, module=name, maps=maps, seconds=monotonic() - started, **outcome)
 
 
+def restore_job_path() -> None:
+    sys.path[:] = _JOB_PATH
+
+
 def is_imported(name: str) -> bool:
     """Return whether a module's code has run to its end. This wakes no lazy module."""
     try:
@@ -345,7 +349,7 @@ def main() -> None:
         env=dict(os.environ),
     )
 
-    sys.path[:] = _JOB_PATH
+    restore_job_path()
     os.environ.update(request["variables"])
     watcher = LoadWatcher(descriptor, [*request["modules"], *request["watched"]])
     sys.meta_path[:0] = [Heartbeat(descriptor), watcher]

@@ -80,21 +80,21 @@ def read_process_result(
 
     # Text is redacted before it is cut, since half of a secret would not be recognised.
     marked_stderr = ended.stderr.decode("utf-8", "replace")
-    whole_stderr = _shorten_stderr(redact(_STDERR_MARK.sub("", marked_stderr), context.env))
-    stderr_by_module = _split_stderr(marked_stderr, first_module)
+    whole_stderr = shorten_stderr(redact(_STDERR_MARK.sub("", marked_stderr), context.env))
+    stderr_by_module = split_stderr(marked_stderr, first_module)
 
     unclean_exit = None
-    if _find_answer(lines, "finished"):
+    if find_answer(lines, "finished"):
         unclean_exit = _read_unclean_exit(context, ended, text, whole_stderr)
         lines_by_module.setdefault(first_module, [{"result": "ok", "seconds": ended.seconds}])
     else:
-        last_module = _find_answer(lines[::-1], "importing").get("importing", first_module)
-        outcome = _infer_outcome(context, ended, text, hang_detector)
+        last_module = find_answer(lines[::-1], "importing").get("importing", first_module)
+        outcome = infer_outcome(context, ended, text, hang_detector)
         lines_by_module.pop(last_module, None)
         lines_by_module[last_module] = [{**outcome, "seconds": ended.seconds}]
 
     versions = _read_library_versions(lines)
-    interpreter_state = _find_answer(lines, "executable")
+    interpreter_state = find_answer(lines, "executable")
     statement_errors = {
         line["statement"]: _join_errors(context, line["errors"])
         for line in lines
@@ -104,11 +104,11 @@ def read_process_result(
     imports = {}
     for module, own_lines in lines_by_module.items():
         outcome = _merge_outcomes(own_lines)
-        stderr = _shorten_stderr(redact(stderr_by_module.get(module, ""), context.env))
-        answers = _read_framework_answers(context, own_lines)
+        stderr = shorten_stderr(redact(stderr_by_module.get(module, ""), context.env))
+        answers = read_framework_answers(context, own_lines)
 
         imports[module] = ImportResult(
-            probe=_make_probe(context, outcome, stderr, answers),
+            probe=make_probe(context, outcome, stderr, answers),
             maps=outcome["maps"],
             failed_library=outcome.get("opened", ""),
             versions=versions,
@@ -120,7 +120,7 @@ def read_process_result(
         imports=imports,
         unclean_exit=unclean_exit,
         stderr=whole_stderr,
-        was_asked=bool(_find_answer(lines, "asking")),
+        was_asked=bool(find_answer(lines, "asking")),
     )
 
 
@@ -149,7 +149,7 @@ def _merge_outcomes(lines: list[Answer]) -> Answer:
     return merged
 
 
-def _split_stderr(stderr: str, first_module: str) -> dict[str, str]:
+def split_stderr(stderr: str, first_module: str) -> dict[str, str]:
     """Return what was written from the start of each import to the start of the next."""
     preamble, *parts = _STDERR_MARK.split(stderr)
 
@@ -160,7 +160,7 @@ def _split_stderr(stderr: str, first_module: str) -> dict[str, str]:
     return by_module
 
 
-def _make_probe(
+def make_probe(
     context: TargetContext, outcome: Answer, stderr: str, answers: dict[str, str]
 ) -> Probe:
     result = outcome["result"]
@@ -178,12 +178,12 @@ def _make_probe(
     )
 
 
-def _find_answer(lines: list[Answer], key: str) -> Answer:
+def find_answer(lines: list[Answer], key: str) -> Answer:
     """Return the first line that has a key, or else an empty one."""
     return next((line for line in lines if key in line), {})
 
 
-def _infer_outcome(
+def infer_outcome(
     context: TargetContext, ended: ChildResult, text: str, hang_detector: HangDetector
 ) -> Answer:
     """Return the outcome of a probe that sent none, from the way in which it ended."""
@@ -268,7 +268,7 @@ def _parse_dumped_frames(text: str) -> list[str]:
     return [f"{file}:{line} in {function}" for file, line, function in reversed(frames)]
 
 
-def _shorten_stderr(stderr: str) -> str:
+def shorten_stderr(stderr: str) -> str:
     """Return the end of stderr. NumPy's complaint is kept too, ahead of its long traceback."""
     tail = stderr[-_MAX_STDERR_LENGTH:]
     complaint = NUMPY_ABI_ERROR.search(stderr)
@@ -281,7 +281,7 @@ def _shorten_stderr(stderr: str) -> str:
     return f"{excerpt}\n...\n{tail}"
 
 
-def _read_framework_answers(context: TargetContext, lines: list[Answer]) -> dict[str, str]:
+def read_framework_answers(context: TargetContext, lines: list[Answer]) -> dict[str, str]:
     return {
         line["question"]: redact(line["answer"], context.env)
         for line in lines

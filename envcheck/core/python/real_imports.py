@@ -82,7 +82,6 @@ def run_process(
 def _make_request(
     context: TargetContext, modules: Sequence[str], watched: Sequence[str], ask: bool
 ) -> dict[str, object]:
-    timeout = context.plan.timeout
     request: dict[str, object] = {
         "modules": modules,
         "watched": sorted(set(watched) - set(modules)),
@@ -90,7 +89,7 @@ def _make_request(
         "calls": (),
         "statements": {},
         "variables": context.statements.variables,
-        "seconds": timeout - min(1.0, timeout / 4),  # it dumps its frames just before it is killed
+        "seconds": choose_dump_time(context),
         "exit_seconds": choose_exit_timeout(context),
     }
 
@@ -98,12 +97,18 @@ def _make_request(
         frameworks = [name for name in (*watched, *modules[-1:]) if name in BY_MODULE]
         request["questions"] = {name: BY_MODULE[name].questions for name in frameworks}
         request["calls"] = _VERSION_CALLS
-        request["statements"] = _group_statements(context, [*watched, *modules] or [NO_MODULE])
+        request["statements"] = group_statements(context, [*watched, *modules] or [NO_MODULE])
 
     return request
 
 
-def _group_statements(context: TargetContext, modules: Sequence[str]) -> dict[str, list[str]]:
+def choose_dump_time(context: TargetContext) -> float:
+    """Return after how many seconds a probe dumps its frames, which is just before it is killed."""
+    timeout = context.plan.timeout
+    return timeout - min(1.0, timeout / 4)
+
+
+def group_statements(context: TargetContext, modules: Sequence[str]) -> dict[str, list[str]]:
     """Return the application's statements that are tried once each of these modules is imported."""
     groups: dict[str, list[str]] = {}
     for text, statement in context.statements.imports.items():

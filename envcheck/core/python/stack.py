@@ -16,6 +16,7 @@ from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.one_process import OneProcess
 from envcheck.core.facts.python import Python
 from envcheck.core.facts.reach import Reach
+from envcheck.core.facts.rehearsal import Rehearsal
 from envcheck.core.filesystem import Unreadable
 from envcheck.core.formats.elf import ElfError
 from envcheck.core.formats.metadata import Claims
@@ -36,6 +37,7 @@ from envcheck.core.python.startup import find_start_problem
 from envcheck.core.python.statement_problems import find_statement_problems
 from envcheck.core.python.sys_path import SysPath
 from envcheck.core.python.tls_overflows import find_tls_overflows
+from envcheck.core.rehearsal.collector import Rehearser
 
 # Given the modules that are about to be imported, it returns work that goes on meanwhile.
 WorkDuringImports = Callable[[PythonEnvironment, Container[str]], ContextManager[None]]
@@ -69,6 +71,7 @@ class PythonStack:
     environment: PythonEnvironment | None = None
     reach: Reach = field(default_factory=Reach)
     statement_problems: tuple[StartProblem, ...] = ()
+    rehearsal: Rehearsal | None = None
 
 
 def locate(context: TargetContext) -> LocatedPython | None:
@@ -163,6 +166,11 @@ def examine(
     planned = entry_points.plan_real_imports() if located.was_seen_to_start else {}
     job = entry_points.job_process
     real = RealImports(results={}, one_process=OneProcess(job.shared_imports))
+
+    rehearser = Rehearser(environment, entry_points)
+    if beside_imports:  # it is the job's own interpreter
+        rehearser.start(planned)
+
     statement_problems: tuple[StartProblem, ...] = ()
     with beside_imports(environment, planned) if beside_imports else contextlib.nullcontext():
         if located.was_seen_to_start:
@@ -192,6 +200,7 @@ def examine(
         environment=environment,
         reach=entry_points.describe_reach(),
         statement_problems=statement_problems,
+        rehearsal=rehearser.finish(entries),
     )
 
 

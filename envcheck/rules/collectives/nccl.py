@@ -41,7 +41,7 @@ _GENERAL_FIX = (
 )
 
 
-@rule("nccl-allreduce", explained_by=[*GPU_CAUSES])
+@rule("nccl-allreduce", explained_by=[*GPU_CAUSES], tags=[Tag.ON_GPU])
 def nccl_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL does not complete an all-reduce over this machine's GPUs with the correct sum.
 
@@ -84,7 +84,7 @@ def _choose_nccl_fix(run: Run) -> str:
     return _GENERAL_FIX
 
 
-@rule("nccl-transport", explained_by=[Tag.FABRIC])
+@rule("nccl-transport", explained_by=[Tag.FABRIC], tags=[Tag.ON_GPU])
 def nccl_transport(case: Case, causes: Causes) -> Iterator[Finding]:
     """NCCL or RCCL chose TCP sockets, and the matrix declares a `fabric`.
 

@@ -13,6 +13,12 @@ class Tag(Enum):
     # It judges whether Python starts and imports, apart from those problems.
     IMPORTS = auto()
 
+    # It judges a program that was really run, from tier exec on.
+    RUNS = auto()
+
+    # It judges what was run on a GPU, or what that GPU's driver answered.
+    ON_GPU = auto()
+
     # It passes on a bare operating system too, so its verdict says nothing about a job.
     BACKGROUND = auto()
 

@@ -9,6 +9,7 @@ from envcheck.model.wording import base_name
 from envcheck.rules.collectives import ranks
 from envcheck.rules.collectives.nccl import judge_run
 from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.tags import Tag
 
 
 @rule(
@@ -20,6 +21,7 @@ from envcheck.rules.engine.define import rule
         "mpi-allreduce",
         "torch-extension",
     ],
+    tags=[Tag.RUNS],
 )
 def horovod_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """`horovodrun -np 2` does not complete an all-reduce with the right sum.

@@ -1,6 +1,7 @@
 """The all-reduce of torch.distributed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envcheck.core.engine import Causes
 from envcheck.core.findings import Finding
@@ -13,11 +14,12 @@ from envcheck.rules.collectives.nccl import (
     select_gpu_runs,
 )
 from envcheck.rules.engine.define import rule
+from envcheck.rules.engine.tags import Tag
 
 _DEFAULT_FIX = "Fix the error above, or reinstall torch with the dependencies that it pins."
 
 
-@rule("torch-distributed", explained_by=GPU_CAUSES)
+@rule("torch-distributed", explained_by=GPU_CAUSES, tags=[Tag.RUNS])
 def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
     """torch.distributed does not complete an all-reduce with the right sum.
 
@@ -40,13 +42,14 @@ def torch_distributed(case: Case, causes: Causes) -> Iterator[Finding]:
                 continue
 
         accelerator = build.accelerator if build and is_on_gpus else None
-        yield judge_run(
+        verdict = judge_run(
             run,
             subject=backend,
             name=f"torch.distributed and {backend}",
             first=[],
             fix=find_known_fix(run, accelerator) or _DEFAULT_FIX,
         )
+        yield replace(verdict, basis="gpu") if is_on_gpus and run.ranks else verdict
 
 
 def _has_kernel_failed(case: Case) -> bool:

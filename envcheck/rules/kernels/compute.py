@@ -8,6 +8,7 @@ from envcheck.core.facts.kernels import Driver, GpuRun
 from envcheck.core.findings import Evidence, Finding, Outcome, file_line, line
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.kernels.drivers import (
     find_management_report,
     find_wanted_stacks,
@@ -30,7 +31,7 @@ _NO_KERNEL_FIXES = {
 }
 
 
-@rule("gpu-kernel", explained_by=["gpu-state"])
+@rule("gpu-kernel", explained_by=["gpu-state"], tags=[Tag.ON_GPU])
 def gpu_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
     """A GPU does not copy memory or run a small kernel correctly.
 

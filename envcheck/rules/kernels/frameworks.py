@@ -33,7 +33,9 @@ _LIBRARIES_BY_STEP = {
 }
 
 
-@rule("framework-kernel", explained_by=[Tag.GPU_CODE, "built-against", "jit-tools"])
+@rule(
+    "framework-kernel", explained_by=[Tag.GPU_CODE, "built-against", "jit-tools"], tags=[Tag.ON_GPU]
+)
 def framework_kernel(case: Case, causes: Causes) -> Iterator[Finding]:
     """A framework does not compute correctly on a GPU that works.
 

@@ -46,6 +46,7 @@ _DEVICE_PREFIXES = (*"0123456789", "GPU-", "MIG-")
         "driver-baked",
         Tag.LOADING,
     ],
+    tags=[Tag.ON_GPU],
 )
 def gpu_missing(case: Case, causes: Causes) -> Iterator[Finding]:
     """Tier `gpu` finds no driver, or no GPU.

@@ -49,6 +49,7 @@ _CAUSES_BY_CUDA_ERROR: dict[int | None, Selector] = {
         "nvlink",
         Tag.DRIVER_MISMATCH,
     ],
+    tags=[Tag.ON_GPU],
 )
 def gpu_start(case: Case, causes: Causes) -> Iterator[Finding]:
     """The CUDA driver or HIP loads, but fails to initialize.

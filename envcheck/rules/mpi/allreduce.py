@@ -12,13 +12,16 @@ from envcheck.model.case import Case
 from envcheck.model.wording import format_list
 from envcheck.rules.collectives import ranks
 from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.tags import Tag
 from envcheck.rules.mpi.gpu_support import get_support
 from envcheck.rules.mpi.launcher import is_predicted_mismatch
 from envcheck.rules.mpi.transfer import judge_transfers
 
 
 @rule(
-    "mpi-allreduce", explained_by=["mpi-mixed", "mpi-prefix", "mpi-cuda-setting", "ucx-transport"]
+    "mpi-allreduce",
+    explained_by=["mpi-mixed", "mpi-prefix", "mpi-cuda-setting", "ucx-transport"],
+    tags=[Tag.RUNS],
 )
 def mpi_allreduce(case: Case, causes: Causes) -> Iterator[Finding]:
     """Two MPI ranks on this machine do not complete an all-reduce with the correct sum.

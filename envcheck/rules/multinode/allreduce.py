@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envcheck.core.facts.collectives import CollectiveConfig, Run
 from envcheck.core.facts.target import Facts
-from envcheck.core.findings import Evidence, Finding, Outcome, line, worst
+from envcheck.core.findings import Basis, Evidence, Finding, Outcome, line, worst
 from envcheck.core.frameworks.ecosystem import SSH_LAUNCHERS
 from envcheck.core.frameworks.registry import BY_PACKAGE, RANK_LAUNCHERS
 from envcheck.matrix import Matrix
@@ -101,6 +101,15 @@ def judge_allreduce(
     trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool
 ) -> Iterator[Finding]:
     """Yield the findings on one all-reduce. With `declared`, the matrix says that it is one job."""
+    basis: Basis = "gpu" if trial.config.on_gpu else "run"
+    for finding in _judge_trial(trial, nodes, matrix, declared):
+        was_run = bool(trial.rounds) and finding.outcome is not Outcome.SKIP
+        yield replace(finding, basis=basis) if was_run else finding
+
+
+def _judge_trial(
+    trial: AllReduceResult, nodes: Mapping[str, Facts], matrix: Matrix, declared: bool
+) -> Iterator[Finding]:
     subject = _choose_subject(trial.config)
     library = _describe_library(trial.config, nodes[trial.nodes[0]])
 

@@ -107,7 +107,11 @@ def _advise_on_overflow(case: Case, overflow: TlsOverflow) -> str:
     return f"{preload}. Or, from glibc 2.32 on, set GLIBC_TUNABLES={tunable}."
 
 
-@rule("one-process", explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi"], tags=[Tag.IMPORTS])
+@rule(
+    "one-process",
+    explained_by=[Tag.LOADING, Tag.INSTALLATION, "numpy-abi"],
+    tags=[Tag.RUNS, Tag.IMPORTS],
+)
 def one_process(case: Case, causes: Causes) -> Iterator[Finding]:
     """The job's imports each work alone, but not together.
 

@@ -1,0 +1,1 @@
+"""What the job does once it sees a GPU."""
