@@ -1,4 +1,4 @@
-"""Real stacks, healthy and broken, at tier static.
+"""Real stacks, healthy and broken, at the tiers static and exec.
 
 Exits 1 on a false alarm, a miss or a wrong first cause.
 """

@@ -554,4 +554,60 @@ BREAKAGES = {
             lambda i: i.remove(f"{CONDA}/libprrte.so*"),
         ),
     ),
+    "bitsandbytes": (
+        Breakage(
+            "a release with no build for CUDA 13",
+            "library-missing",
+            "libcudart.so.12",
+            lambda i: i.install("bitsandbytes==0.45.5"),
+        ),
+        Breakage(
+            "BNB_CUDA_VERSION names CUDA 12",
+            "library-missing",
+            "libcudart.so.12",
+            lambda i: i.set(BNB_CUDA_VERSION="128"),
+        ),
+    ),
+    "sglang-kernel": (
+        Breakage(
+            "built for an older torch",
+            "torch-extension",
+            "sgl_kernel",
+            lambda i: i.install("sglang-kernel==0.4.3"),
+        ),
+        Breakage(
+            "NVRTC uninstalled",
+            "library-missing",
+            "libnvrtc.so.13",
+            lambda i: i.uninstall("nvidia-cuda-nvrtc"),
+        ),
+    ),
+    "faster-whisper": (
+        Breakage(
+            "LD_LIBRARY_PATH lost",
+            "library-missing",
+            "libcublas.so.12",
+            lambda i: i.set(LD_LIBRARY_PATH="/usr/local/lib"),
+        ),
+        Breakage(
+            "cuBLAS uninstalled",
+            "library-missing",
+            "libcublas.so.12",
+            lambda i: i.uninstall("nvidia-cublas-cu12"),
+        ),
+    ),
+    "openmm": (
+        Breakage(
+            "cuFFT removed",
+            "library-missing",
+            "libcufft.so.11",
+            lambda i: i.conda_remove("libcufft"),
+        ),
+        Breakage(
+            "NVRTC 13 in place of 12",
+            "library-missing",
+            "libnvrtc.so.12",
+            lambda i: i.conda_install("cuda-nvrtc=13.0"),
+        ),
+    ),
 }

@@ -18,7 +18,12 @@ COLUMNS = (
 
 
 def counts(stack, record):
-    outcomes = Counter(found["outcome"] for found in record["healthy"]["findings"])
+    at_any_tier = {
+        (found["outcome"], found["rule"], found["subject"])
+        for _, verdict in _verdicts(record["healthy"])
+        for found in verdict["findings"]
+    }
+    outcomes = Counter(outcome for outcome, _, _ in at_any_tier)
     confirmed = [(breakage, look) for breakage, look in _tried(stack, record) if look["error"]]
     return (
         outcomes["fail"],
@@ -26,7 +31,10 @@ def counts(stack, record):
         len(record["broken"]),
         len(confirmed),
         sum(look["status"] == 1 for _, look in confirmed),
-        sum(_is_right(breakage, look) for breakage, look in confirmed),
+        sum(
+            all(_is_right(breakage, verdict) for _, verdict in _verdicts(look))
+            for breakage, look in confirmed
+        ),
     )
 
 
@@ -34,22 +42,30 @@ def misses(stack, record):
     healthy = record["healthy"]
     if healthy["error"]:
         yield f"{stack.name} is not healthy: {healthy['error']}"
-    if healthy["status"] or len(healthy["findings"]) > MOST_WARNINGS:
-        yield f"{stack.name} must pass, with at most {MOST_WARNINGS} warnings"
-    for found in healthy["findings"]:
-        if (found["rule"], found["subject"]) not in stack.warnings:
-            yield f"{stack.name}: not known to be true: {_said([found])}"
+
+    for tier, verdict in _verdicts(healthy):
+        where = f"{stack.name} at {tier}"
+        if verdict["status"] or len(verdict["findings"]) > MOST_WARNINGS:
+            yield f"{where} must pass, with at most {MOST_WARNINGS} warnings"
+        for found in verdict["findings"]:
+            if (found["rule"], found["subject"]) not in stack.warnings:
+                yield f"{where}: not known to be true: {_said([found])}"
+
     for breakage, look in _tried(stack, record):
-        if look["error"] and not _is_right(breakage, look):
-            expected = f"{breakage.rule} {breakage.subject}"
-            yield (
-                f"{stack.name}, {breakage.name}: expected {expected}, got {_said(look['findings'])}"
-            )
-        elif not look["error"] and look["status"]:
-            yield (
-                f"{stack.name}, {breakage.name}: the job runs, "
-                f"and envcheck says {_said(look['findings'])}"
-            )
+        for tier, verdict in _verdicts(look):
+            where = f"{stack.name} at {tier}, {breakage.name}"
+            said = _said(verdict["findings"])
+            if look["error"] and not _is_right(breakage, verdict):
+                yield f"{where}: expected {breakage.rule} {breakage.subject}, got {said}"
+            elif not look["error"] and verdict["status"]:
+                yield f"{where}: the job runs, and envcheck says {said}"
+
+
+def _verdicts(look):
+    """Each tier at which envcheck was run, with its verdict."""
+    yield "static", look
+    if "exec" in look:
+        yield "exec", look["exec"]
 
 
 def table(records):

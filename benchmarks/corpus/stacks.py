@@ -69,6 +69,23 @@ MPI = """
 from mpi4py import MPI
 assert MPI.COMM_WORLD.allreduce(1) == 2, "the ranks did not meet"
 """
+# The file that bitsandbytes picks once it sees a GPU
+BITSANDBYTES = """
+import ctypes, os, torch, bitsandbytes, transformers, deepspeed
+release = os.environ.get("BNB_CUDA_VERSION") or torch.version.cuda.replace(".", "")
+ctypes.CDLL(f"{bitsandbytes.__path__[0]}/libbitsandbytes_cuda{release}.so")
+"""
+SGLANG_KERNEL = "import torch, sgl_kernel\n"
+# CTranslate2 opens cuBLAS by name at its first call on a GPU.
+FASTER_WHISPER = """
+import ctypes, faster_whisper
+ctypes.CDLL("libcublas.so.12")
+"""
+OPENMM = """
+import openmm
+assert openmm.Platform.getPlatformByName("CUDA")
+"""
+CUDA_WHEELS = {"LD_LIBRARY_PATH": "{site}/nvidia/cublas/lib:{site}/nvidia/cudnn/lib"}
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -92,6 +109,8 @@ class Stack(NamedTuple):
     warnings: tuple[
         tuple[str, str], ...
     ] = ()  # the rule and subject of those that were checked, and are true
+    variables: tuple[tuple[str, str], ...] = ()
+    breaks_at_exec: bool = False  # its breakages are judged at that tier too
 
     def build(self, folder):
         """The image, and the versions that are really in it."""
@@ -106,7 +125,7 @@ class Stack(NamedTuple):
         if self.wheels:
             image.add_wheels(parts.wheels(self.wheels, self.python))
             versions |= parts.versions(parts.wheels(self.wheels, self.python))
-        return image, versions
+        return image.set(**dict(self.variables)), versions
 
     @property
     def command(self):
@@ -143,4 +162,23 @@ STACKS = (
         warnings=(OTHER_TORCH,),
     ),
     Stack("openmpi-ucx", "openmpi ucx mpi4py", MPI, conda="openmpi-ucx", ranks=True),
+    Stack(
+        "bitsandbytes",
+        "bitsandbytes deepspeed transformers torch",
+        BITSANDBYTES,
+        "bitsandbytes",
+        breaks_at_exec=True,
+    ),
+    Stack(
+        "sglang-kernel", "sglang-kernel torch", SGLANG_KERNEL, "sglang-kernel", breaks_at_exec=True
+    ),
+    Stack(
+        "faster-whisper",
+        "faster-whisper ctranslate2",
+        FASTER_WHISPER,
+        "faster-whisper",
+        variables=tuple(CUDA_WHEELS.items()),
+        breaks_at_exec=True,
+    ),
+    Stack("openmm", "openmm cuda-nvrtc", OPENMM, conda="openmm", breaks_at_exec=True),
 )

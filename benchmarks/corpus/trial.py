@@ -22,19 +22,26 @@ def try_stack(stack, only="", earlier=None):
         image, versions = stack.build(Path(folder))
         same = earlier and earlier["versions"] == versions
         judged = {"healthy": earlier["healthy"], **earlier["broken"]} if same else {}
-        healthy = _look(stack, image, judged.get("healthy"))
+        healthy = _look(stack, image, judged.get("healthy"), at_exec=True)
         _tell(stack.name, "healthy", healthy)
         broken = {}
         for breakage in (each for each in BREAKAGES[stack.name] if re.search(only, each.name)):
             with image.changed():
                 breakage.make(image)
-                broken[breakage.name] = _look(stack, image, judged.get(breakage.name))
+                broken[breakage.name] = _look(
+                    stack, image, judged.get(breakage.name), stack.breaks_at_exec
+                )
             _tell(stack.name, breakage.name, broken[breakage.name])
     return {"versions": versions, "healthy": healthy, "broken": broken}
 
 
-def _look(stack, image, judged):
-    return {"error": judged["error"] if judged else _judge(stack, image), **_validate(image)}
+def _look(stack, image, judged, at_exec):
+    """The judge's error, and envcheck's verdict at static. That at exec is under "exec"."""
+    look = {"error": judged["error"] if judged else _judge(stack, image)}
+    look |= _validate(image, "static")
+    if at_exec:
+        look["exec"] = _validate(image, "exec")
+    return look
 
 
 def _judge(stack, image):
@@ -45,7 +52,7 @@ def _judge(stack, image):
     )
 
 
-def _validate(image):
+def _validate(image, tier):
     """As a user with no matrix runs it."""
     report = image.root.folder.with_name("report.json")
     report.unlink(missing_ok=True)
@@ -56,7 +63,7 @@ def _validate(image):
         "envcheck",
         "validate",
         image.root.folder,
-        "--tier=static",
+        f"--tier={tier}",
         "--json",
         report,
     ]
@@ -67,14 +74,19 @@ def _validate(image):
     return {
         "status": done.returncode,
         "findings": [found for found in findings if found["outcome"] in COMPLAINTS],
+        "rehearsed": [found["message"] for found in findings if found["rule"] == "rehearsal"],
     }
 
 
 def _tell(stack, name, look):
-    first = next(
-        (f"{f['outcome']} {f['rule']} {f['subject']}" for f in look["findings"]), "nothing"
-    )
+    verdicts = f"envcheck says {_name_first(look)}"
+    if "exec" in look:
+        verdicts += f"; at exec, {_name_first(look['exec'])}"
     print(
-        f"{stack}, {name}: the job {'fails' if look['error'] else 'runs'}; envcheck says {first}",
-        flush=True,
+        f"{stack}, {name}: the job {'fails' if look['error'] else 'runs'}; {verdicts}", flush=True
     )
+
+
+def _name_first(verdict):
+    names = (f"{f['outcome']} {f['rule']} {f['subject']}" for f in verdict["findings"])
+    return next(names, "nothing")

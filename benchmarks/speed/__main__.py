@@ -23,6 +23,7 @@ ROWS = {
     "static": rows.static,
     "image": rows.image,
     "exec": rows.execute,
+    "hosts": rows.hosts,
     "health": rows.health,
     "scale": scale,
     "growth": growth,

@@ -103,12 +103,35 @@ def image() -> Result:
 def execute() -> Result:
     root = inputs.root()
     imports = Command(f"`import {IMPORTS}`", [*sandbox(root), "python3", "-c", f"import {IMPORTS}"])
-    ours = validating("`exec`, folder", root, "exec", "gloo worked")
+    ours = validating("`exec`, folder", root, "exec", "Rehearsed as on H100")
     costs = in_turns([ours, imports, validating("`static`, folder, beside them", root)], 3, [ours])
+
     whole, plain, reading = costs.values()
     ratio = (whole.wall - reading.wall) / plain.wall
-    target = "at most 1.5 times the plain imports, plus `static`"
-    return Result([Verdict("Tier `exec`", target, f"{ratio:.2f} times", ratio <= 1.5)], costs)
+    target = "at most twice the plain imports, plus `static`"
+    return Result([Verdict("Tier `exec`", target, f"{ratio:.2f} times", ratio <= 2)], costs)
+
+
+def hosts() -> Result:
+    """Two hosts of two architectures, against twenty of the same two with ten drivers."""
+    root = inputs.root()
+    drivers = [f"{branch}.{minor}.06" for branch in (595, 610) for minor in range(60, 65)]
+
+    commands = []
+    for count in (1, len(drivers)):
+        specs = [
+            f"gpu={gpu},driver={driver}" for gpu in ("A100", "H100") for driver in drivers[:count]
+        ]
+        argv = envcheck(
+            "validate", root, "--tier=exec", *(f"--host={spec}" for spec in specs), "-v"
+        )
+        commands.append(Command(f"`exec`, {len(specs)} hosts", argv, f"(?s)as on A100.*{PASSES}"))
+
+    costs = in_turns(commands, 3, commands[:1])
+    two, twenty = costs.values()
+    ratio = twenty.wall / two.wall
+    target = "at most 1.2 times the time of two"
+    return Result([Verdict("Twenty hosts", target, f"{ratio:.2f} times", ratio <= 1.2)], costs)
 
 
 def archive() -> Result:

@@ -104,7 +104,7 @@ class Framework:
     questions: tuple[tuple[str, str], ...] = ()
     # The same for a rehearsal: what it was built with, what it loads, and its own checks of that
     gpu_questions: tuple[tuple[str, str], ...] = ()
-    refusal = ""  # a pattern for an answer with which it refuses a library that it has loaded
+    refusal = ""  # a pattern for the words with which it refuses a library that it has loaded
 
     # What it opens when it first uses a GPU
     first_use_files: tuple[str, ...] = ()  # its own files, which are never optional

@@ -30,6 +30,11 @@ class CuPy(Framework):
     title = "CuPy"
     distributions = ("cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy")
 
+    gpu_questions = (
+        ("built for CUDA", "module.cuda.driver.get_build_version()"),
+        ("loads NVRTC", "module.cuda.nvrtc.getVersion()"),
+    )
+
     opens_nccl = "loader"
 
     gpu_only = True

@@ -32,6 +32,14 @@ _OPENS = (
 )
 _FIRST_WITH_CUDNN_9 = (0, 4, 29)
 
+# Its check of CUDA's libraries is in xla_bridge, and from 0.6 on in the plugin.
+_OWN_CHECK = """[
+    getattr(loaded, "_check_cuda_versions", bool)()
+    for name, loaded in list(__import__("sys").modules.items())
+    if name == "jax._src.xla_bridge" or name.startswith("jax_plugins.xla_cuda")
+] and "passes"
+"""
+
 
 class Jax(Framework):
     module = "jax"
@@ -43,6 +51,13 @@ class Jax(Framework):
     }
     # jax/_src/lib/__init__.py compares the two releases.
     enforced: ClassVar[Mapping[str, Enforcement]] = {"jaxlib": "range"}
+
+    gpu_questions = (
+        ("finds its plugins", "module._src.xla_bridge.discover_pjrt_plugins() or True"),
+        ("its check of CUDA's libraries", _OWN_CHECK),
+    )
+    refusal = r"Outdated \S+ installation found\.(\n.+){3}"
+    skip_version_check = "JAX_SKIP_CUDA_CONSTRAINTS_CHECK"
 
     opening_file = "../jax_plugins/xla_cuda*/xla_cuda_plugin.so"
     opens_nccl = "wheel"

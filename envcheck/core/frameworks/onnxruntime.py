@@ -25,6 +25,8 @@ class OnnxRuntime(Framework):
     title = "ONNX Runtime"
     distributions = ("onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-training", "onnxruntime")
 
+    gpu_questions = (("built with", "' '.join(module.get_available_providers())"),)
+
     import_files = ("capi/onnxruntime_pybind11_state*.so",)
 
     first_use_files = (

@@ -44,6 +44,12 @@ class TensorFlow(Framework):
         "tf-nightly",
     )
 
+    gpu_questions = (
+        ("built for CUDA", "module.sysconfig.get_build_info()['cuda_version']"),
+        ("built for cuDNN", "module.sysconfig.get_build_info()['cudnn_version']"),
+        ("sees a GPU", "bool(module.config.list_physical_devices('GPU'))"),
+    )
+
     import_files = ("python/_pywrap_tensorflow_internal.so",)
     # Generated code needs the protobuf that it was made with.
     enforced: ClassVar[Mapping[str, Enforcement]] = {"protobuf": "floor"}

@@ -56,7 +56,7 @@ class Torch(Framework):
         ("loads NCCL", "module.cuda.nccl.version()"),
         ("loads cuDNN", "module.backends.cudnn.version()"),
     )
-    refusal = "cuDNN version incompatibility"  # torch/backends/cudnn/__init__.py
+    refusal = "cuDNN version incompatibility.*"  # torch/backends/cudnn/__init__.py
 
     first_use_files = ("lib/libtorch_cuda.so", "lib/libtorch_hip.so", "lib/libtorch_cuda_linalg.so")
     skip_version_check = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"

@@ -23,6 +23,7 @@ from envcheck.core.stand_in.session import is_stand_in_path
 
 _MAX_LOG = 16 << 20  # bytes of stderr
 _MAX_ERROR_LENGTH = 500
+_MAX_ANSWER_LENGTH = 4000
 _LIBRARY_PATH = re.compile(r"/[\w./+-]+\.so\b")
 
 
@@ -147,7 +148,8 @@ class _AnswerReader:
         answers = {}
         if start["starting"] == f"import {module}":
             own_lines = [line for line in self._lines if line.get("module") == module]
-            answers = import_results.read_framework_answers(self._context, own_lines)
+            whole = import_results.read_framework_answers(self._context, own_lines)
+            answers = {name: text[:_MAX_ANSWER_LENGTH] for name, text in whole.items()}
 
         outcome = {"missing_module": "", **outcome}
         probe = import_results.make_probe(self._context, outcome, stderr, answers)

@@ -35,7 +35,7 @@ def report_failures(case: Case, run: RehearsalRun, known: Sequence[Finding]) -> 
             continue
 
         if rehearsed.probe.result == "ok":
-            yield from _report_refusal(entry, rehearsed, causes)
+            yield from _report_refusal(case, entry, rehearsed, causes)
         elif rehearsed.probe.error not in seen_errors and not _fails_anyway(case, rehearsed):
             seen_errors.add(rehearsed.probe.error)
             yield _report_import(case, entry, rehearsed)
@@ -155,18 +155,19 @@ def _report_hidden_build(case: Case, attempt: FailedAttempt) -> Finding:
 
 
 def _report_refusal(
-    entry: EntryPoint, rehearsed: RehearsedImport, causes: list[Finding]
+    case: Case, entry: EntryPoint, rehearsed: RehearsedImport, causes: list[Finding]
 ) -> Iterator[Finding]:
     """Yield the failure of a framework whose own check refuses a library that it has loaded."""
     framework = BY_MODULE.get(entry.name)
-    if framework is None or not framework.refusal:
+    if framework is None or not framework.refusal or framework.skip_version_check in case.facts.env:
         return
     if any(entry.package in cause.packages or cause.rule == "built-against" for cause in causes):
         return
 
     for answer in rehearsed.probe.answers.values():
-        if re.search(framework.refusal, answer):
-            words = " ".join(answer.removeprefix("error: ").split()).removesuffix(".")
+        refusal = re.search(framework.refusal, answer)
+        if refusal:
+            words = " ".join(refusal.group().split()).removesuffix(".")
             failure = finding(
                 subject=entry.name,
                 outcome=Outcome.FAIL,

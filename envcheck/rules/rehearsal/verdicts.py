@@ -125,8 +125,9 @@ def _describe_run(
     if len(worked) == len(run.imports) and not complaints:
         evidence = [line("loads", path) for path in loaded]
         for item in worked:
-            answers = item.probe.answers.items()
-            evidence += [line("says", f"{item.module}: {name} = {text}") for name, text in answers]
+            for question, answer in item.probe.answers.items():
+                first_line = answer.partition("\n")[0]
+                evidence.append(line("says", f"{item.module}: {question} = {first_line}"))
 
         counts = (
             f"{format_count(len(worked), 'import')} and {format_count(len(loaded), 'extension')}"
