@@ -7,10 +7,12 @@ from rich.console import Console
 from envcheck.core.components.table import COMPONENTS
 from envcheck.core.facts.components import Installation
 from envcheck.core.facts.loading import EntryPoint, Library
+from envcheck.core.facts.rehearsal import RehearsalRun
 from envcheck.core.facts.target import Facts
 from envcheck.model.job import list_job_rows
+from envcheck.model.rehearsal import describe_gpu
 from envcheck.model.report import Report
-from envcheck.model.wording import describe_route, format_count, format_list
+from envcheck.model.wording import base_name, describe_route, format_count, format_list
 from envcheck.report.console import TableRow, show_list, show_table
 from envcheck.report.folding import make_sections
 from envcheck.report.terminal import show_target_heading
@@ -40,6 +42,7 @@ def _show_facts(console: Console, facts: Facts, verbose: bool) -> None:
     show_table(console, "Job", _list_job_rows(facts))
     _show_components(console, facts)
     _show_entry_points(console, facts, verbose)
+    _show_rehearsals(console, facts, verbose)
     show_table(console, "Python distributions", _list_distribution_rows(facts))
     show_table(console, "Variables", facts.env.items())
     show_table(console, "Not seen", [(gap.subject, gap.reason) for gap in facts.gaps])
@@ -182,6 +185,33 @@ def _describe_entry_point(entry: EntryPoint) -> str:
         notes.append(entry.unknown)
 
     return "; ".join(notes)
+
+
+def _show_rehearsals(console: Console, facts: Facts, verbose: bool) -> None:
+    if facts.rehearsal is None:
+        return
+
+    for run in facts.rehearsal.runs:
+        show_table(console, f"Rehearsed as on {describe_gpu(run)}", _list_run_rows(run, verbose))
+
+
+def _list_run_rows(run: RehearsalRun, verbose: bool) -> Iterator[TableRow]:
+    if run.failure:
+        yield "not run", run.failure
+
+    for item in run.imports:
+        yield item.text, item.probe.error.partition("\n")[0] or "works"
+        for question, answer in item.probe.answers.items():
+            first_line = answer.partition("\n")[0]
+            yield "", f"{question}: {first_line}"
+
+    for path, error in run.extensions.items():
+        if error or verbose:
+            yield base_name(path), error or "loads"
+
+    for attempt in run.hidden:
+        if verbose or attempt.kind != "module":
+            yield f"tried in vain by {attempt.by}", f"{attempt.kind} {attempt.name}"
 
 
 def _list_distribution_rows(facts: Facts) -> Iterator[TableRow]:

@@ -34,7 +34,10 @@ from envcheck.core.python.interpreter_choice import choose_interpreter
 from envcheck.core.python.job_imports import RealImports, run_imports
 from envcheck.core.python.real_imports import run_import
 from envcheck.core.python.startup import find_start_problem
-from envcheck.core.python.statement_problems import find_statement_problems
+from envcheck.core.python.statement_problems import (
+    find_statement_problems,
+    without_rehearsed_doubts,
+)
 from envcheck.core.python.sys_path import SysPath
 from envcheck.core.python.tls_overflows import find_tls_overflows
 from envcheck.core.rehearsal.collector import Rehearser
@@ -185,6 +188,8 @@ def examine(
         tls_overflows=find_tls_overflows(context, process, entries, job),
     )
 
+    rehearsal = rehearser.finish(entries)
+
     library_versions = {}
     for result in real.results.values():
         library_versions.update(result.versions)
@@ -199,8 +204,8 @@ def examine(
         library_versions=library_versions,
         environment=environment,
         reach=entry_points.describe_reach(),
-        statement_problems=statement_problems,
-        rehearsal=rehearser.finish(entries),
+        statement_problems=without_rehearsed_doubts(context, statement_problems, rehearsal),
+        rehearsal=rehearsal,
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from typing import Iterable, Iterator
 
+from envcheck.core.context import TargetContext
 from envcheck.core.facts.job import StartProblem
+from envcheck.core.facts.rehearsal import Rehearsal
 from envcheck.core.frameworks.ecosystem import NO_GPU_ERROR
 from envcheck.core.job_statements import ImportStatement
 from envcheck.core.python.environment import PythonEnvironment
@@ -38,6 +40,21 @@ def find_statement_problems(
             )
 
     return tuple(problems.values())[:MAX_PROBLEMS]
+
+
+def without_rehearsed_doubts(
+    context: TargetContext, problems: Iterable[StartProblem], rehearsal: Rehearsal | None
+) -> tuple[StartProblem, ...]:
+    """Return the problems, but for the statements that work in every rehearsal."""
+    if rehearsal is None or not rehearsal.runs:
+        return tuple(problems)
+
+    working = set(context.statements.imports)
+    for run in rehearsal.runs:
+        working &= {item.text for item in run.imports if item.probe.result == "ok"}
+
+    names = {context.statements.imports[text].full_name for text in working}
+    return tuple(problem for problem in problems if not problem.doubt or problem.name not in names)
 
 
 def _try_stdlib_statements(environment: PythonEnvironment) -> Iterator[ImportResult]:

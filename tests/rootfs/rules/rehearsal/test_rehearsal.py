@@ -178,9 +178,9 @@ class TestHiddenFailures:
 
     def test_modules_and_programs_are_recorded(self, root):
         code = """
-            for attempt in (lambda: importlib.import_module("apex"), lambda: subprocess.run("ninja")):
+            for attempt, name in ((importlib.import_module, "apex"), (subprocess.run, "ninja")):
                 try:
-                    attempt()
+                    attempt(name)
                 except (ImportError, OSError):
                     pass
         """
