@@ -29,5 +29,9 @@ class ImportStatement(NamedTuple):
 @dataclass
 class JobStatements:
     imports: dict[str, ImportStatement] = field(default_factory=dict)  # by their text
-    # The variables that the application sets before one of its third-party imports
-    variables: dict[str, str] = field(default_factory=dict)
+    # For each third-party package, in order, the variables that are set before it is imported
+    variables: dict[str, dict[str, str]] = field(default_factory=dict)
+    # What the job puts on sys.path, before and after the interpreter's own entries
+    first_directories: list[str] = field(default_factory=list)
+    last_directories: list[str] = field(default_factory=list)
+    own_directories: list[str] = field(default_factory=list)  # those of the application's modules

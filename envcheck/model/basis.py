@@ -15,7 +15,7 @@ BASIS_WORDS: dict[Basis, str] = {
 
 def summarise_basis(findings: Iterable[Finding]) -> str:
     """Return how many findings rest on each kind of evidence, or "" if none says."""
-    counts = Counter(finding.basis for finding in findings if finding.basis)
+    counts: Counter[Basis] = Counter(finding.basis for finding in findings if finding.basis)
     if not counts:
         return ""
     return ", ".join(f"{counts[basis]} {words}" for basis, words in BASIS_WORDS.items())

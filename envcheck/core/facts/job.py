@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from envcheck.core.compat import Literal
 from envcheck.core.facts.loading import Problem
 
+# As in core/python/job_setup_probe.py, which must not be imported here
+_NEEDS_APPLICATION = "envcheck does not run the application's module"
+
 # Where a job's command line comes from. "--command" stands for the matrix's too.
 JobSource = Literal["", "ENTRYPOINT", "CMD", "runscript", "--command"]
 
@@ -19,6 +22,7 @@ StartProblemKind = Literal[
     "no-module",  # the module; the interpreter
     "hidden-package",  # the submodule that is sought; the application's module that hides it
     "failed-import",  # the submodule or name; the statement and what it raises
+    "no-name",  # the application's module and the name that is imported from it; its file
     "no-attribute",  # the module; the name that a server looks for in it
     "no-conda-environment",  # the environment
     "no-conda-hook",  # conda, mamba or micromamba
@@ -79,12 +83,21 @@ class Job:
     # The modules of the application and of the standard library through which it loads extensions
     # without condition. They are only checked from their files
     native_imports: tuple[str, ...] = ()
-    # The modules that the application replaces, and the attributes that it sets in other modules
-    patched_names: tuple[str, ...] = ()
+    patched_names: tuple[str, ...] = ()  # the attributes that the application sets on other objects
+    replaced_modules: tuple[
+        str, ...
+    ] = ()  # the last parts of the names that it sets in sys.modules
     problems: tuple[StartProblem, ...] = ()
     unfollowed: tuple[str, ...] = ()  # what could not be followed, each as a clause
 
-    def has_patch_for(self, error: str) -> bool:
-        """Return whether an import's error speaks of something that the application patches."""
+    def may_repair(self, error: str) -> bool:
+        """Return whether an import's error may not arise beside the application's own code."""
+        if _NEEDS_APPLICATION in error:
+            return True
+
+        quoted = re.findall(r"'(?:\w+\.)*(\w+)'", error)
         without_paths = re.sub(r"/[^\s'\")]+", "", error)
-        return not set(re.findall(r"\w+", without_paths)).isdisjoint(self.patched_names)
+        words = re.findall(r"\w+", without_paths)
+        return bool(
+            set(quoted) & set(self.patched_names) or set(words) & set(self.replaced_modules)
+        )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Iterator, NamedTuple
 
 from envcheck.core.facts.job import StartProblem
@@ -16,13 +16,14 @@ from envcheck.core.filesystem import Unreadable
 from envcheck.core.frameworks.registry import BY_MODULE, BY_PACKAGE
 from envcheck.core.job import events, sources, stdlib
 from envcheck.core.job.access import READ
+from envcheck.core.job.application_record import Application
 from envcheck.core.job.events import Event, Import
 from envcheck.core.job.expansion import is_known
+from envcheck.core.job.missing_modules import MissingModules
 from envcheck.core.job.module_search import ModuleSearch
 from envcheck.core.job.path_values import PathEvaluator
 from envcheck.core.job.python_commands import Code
 from envcheck.core.job.statement_keeper import StatementKeeper
-from envcheck.core.job_statements import JobStatements
 from envcheck.core.python.module_files import check_source
 from envcheck.core.python.modules import Module
 
@@ -36,24 +37,6 @@ MAX_SUBMODULES = 5  # that are entry points, of each third-party package
 _MAX_STUB_BYTES = 2000
 # A console script, as pip, uv, conda and Debian write it
 _STUB = re.compile(r"^from ([\w.]+) import (\w+)$(?s:.*)\bexit\(\2\b", re.MULTILINE)
-
-
-@dataclass
-class Application:
-    """What was learned from the application's files, over all the Python steps of a job."""
-
-    imports: dict[str, None] = field(default_factory=dict)  # as an ordered set, like the next
-    optional_imports: dict[str, None] = field(default_factory=dict)
-    native_imports: dict[str, None] = field(default_factory=dict)
-    packages: dict[str, None] = field(default_factory=dict)  # its own top-level modules
-    sources: dict[str, None] = field(default_factory=dict)
-    patched_names: dict[str, None] = field(default_factory=dict)
-    statements: JobStatements = field(default_factory=JobStatements)
-    problems: list[StartProblem] = field(default_factory=list)
-    unparsed: list[str] = field(default_factory=list)  # each file, with the reason
-    is_too_large: bool = False
-    is_open_ended: bool = False  # it may run code that was not read
-    bytes_read: int = 0
 
 
 class _File(NamedTuple):
@@ -70,6 +53,7 @@ class ApplicationReader:
     def __init__(self, application: Application, search: ModuleSearch, *, is_main: bool) -> None:
         self._application = application
         self._search = search
+        self._missing = MissingModules(search)
         self._checker = search.checker
         self._tree = search.checker.context.tree
         self._is_main = is_main
@@ -238,7 +222,7 @@ class ApplicationReader:
             self._search.change_directory(event.directory)
         elif isinstance(event, events.AddedModule):
             self._visited.add(event.name)
-            self._application.patched_names[event.name.rpartition(".")[2]] = None
+            self._application.replaced_modules[event.name.rpartition(".")[2]] = None
         elif isinstance(event, events.Patch):
             self._application.patched_names[event.name] = None
         elif isinstance(event, events.SetVariable):
@@ -257,13 +241,19 @@ class ApplicationReader:
             self._add_problem(file, problem)
             return
 
-        name = _resolve_name(statement, file.package or "")
+        name = statement.resolve_module(file.package or "")
         if not name:
             return
 
         yield from self._import_module(file, name, needed_by=needed_by)
         self._keep_statement(file, statement._replace(module=name))
         for child in statement.names:
+            if (
+                self._search.lacks_name(name, child)
+                and child not in self._application.patched_names
+            ):
+                self._add_problem(file, StartProblem("no-name", f"{name}.{child}", name, needed_by))
+
             is_imported = self._search.is_imported_from(name, child)
             if is_imported is not None:
                 importer = file._replace(is_optional=file.is_optional or not is_imported)
@@ -297,7 +287,7 @@ class ApplicationReader:
         """Return whether the main process surely imports a package, as its real import would."""
         if not self._is_main or importer.is_optional:
             return False
-        if self._keeper.has_unknown_setting(package.name):
+        if self._keeper.has_unknown_backend(package.name):
             return False
         return self._search.is_on_default_path(package)
 
@@ -354,7 +344,7 @@ class ApplicationReader:
             if search.lacks_stdlib_submodule(name):
                 self._visit_missing(importer, name, needed_by, is_start=False)
         elif is_needed:
-            self._keeper.keep_variables()
+            self._keeper.keep_variables(name.partition(".")[0])
             for imported in (module.name, *self._list_submodule(module, name)):
                 application.imports[imported] = None
         else:
@@ -386,11 +376,11 @@ class ApplicationReader:
             return
 
         # What a start-up hook provides, a real import shows.
-        if self._is_main and not is_start and self._search.may_come_from_hook(name):
+        if self._is_main and not is_start and self._missing.may_come_from_hook(name):
             self._application.imports[name] = None
             return
 
-        problem = self._search.report_missing(name, list(self._application.imports), is_start)
+        problem = self._missing.report_missing(name, list(self._application.imports), is_start)
         self._add_problem(importer, replace(problem, needed_by=needed_by))
 
     def _add_problem(self, file: _File, problem: StartProblem) -> None:
@@ -398,16 +388,3 @@ class ApplicationReader:
         application.is_open_ended = True
         if not file.is_optional and len(application.problems) < MAX_PROBLEMS:
             application.problems.append(problem)
-
-
-def _resolve_name(statement: Import, package: str) -> str:
-    """Return the absolute name of an import's module, or "" if it leads above the top."""
-    if not statement.level:
-        return statement.module
-
-    parts = package.split(".")
-    if not package or statement.level > len(parts):
-        return ""
-
-    base = parts[: len(parts) - statement.level + 1]
-    return ".".join(filter(None, [*base, statement.module]))

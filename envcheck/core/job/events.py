@@ -14,6 +14,18 @@ class Import(NamedTuple):
     line: int
     is_conditional: bool
 
+    def resolve_module(self, package: str) -> str:
+        """Return the module's absolute name, or "" if the dots lead above the top."""
+        if not self.level:
+            return self.module
+
+        parts = package.split(".")
+        if not package or self.level > len(parts):
+            return ""
+
+        base = parts[: len(parts) - self.level + 1]
+        return ".".join(filter(None, [*base, self.module]))
+
 
 class AddedPath(NamedTuple):
     """A directory that is put on sys.path."""
@@ -35,7 +47,7 @@ class AddedModule(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """An attribute of an imported module that is given a value."""
+    """An attribute that is given a value."""
 
     name: str
 
@@ -45,6 +57,7 @@ class SetVariable(NamedTuple):
 
     name: str
     value: str | None  # None if it cannot be worked out, or is set only under a condition
+    is_default: bool = False  # it leaves a variable alone that is set already
 
 
 class Hook(NamedTuple):

@@ -17,7 +17,8 @@ from envcheck.core.facts.target import Activation
 from envcheck.core.filesystem import FileSystem, Unreadable
 from envcheck.core.job.access import READ, Access
 from envcheck.core.job.activation import activate, prepare_launch, update_activation, with_job_state
-from envcheck.core.job.application import Application, ApplicationReader
+from envcheck.core.job.application import ApplicationReader
+from envcheck.core.job.application_record import Application
 from envcheck.core.job.command_reader import Handover
 from envcheck.core.job.entrypoint import read_wrapper
 from envcheck.core.job.expansion import is_known
@@ -35,7 +36,7 @@ MAX_NOTES = 5
 MAX_STEPS_READ = 20
 MAX_OPTIONAL_IMPORTS = 1000
 MAX_IMPORTS = 300
-MAX_PATCHED_NAMES = 100
+MAX_PATCHED_NAMES = 300
 _MAX_WORDS = 100
 _MAX_WORD_LENGTH = 1000
 
@@ -279,7 +280,10 @@ def _read_step(
             replace(problem, is_survived=True) for problem in new_problems if not problem.doubt
         ]
 
-    if is_main:  # a framework is imported for real, even where the job starts in it
+    if is_main:
+        search.describe_path(application.statements, list(application.sources))
+
+        # A framework is imported for real, even where the job starts in it.
         for framework in search.list_adopted_frameworks():
             application.imports = {framework: None, **application.imports}
             application.packages.pop(framework, None)
@@ -322,6 +326,7 @@ def _with_application(
         application=tuple(application.packages),
         sources=tuple(application.sources),
         patched_names=tuple(application.patched_names)[:MAX_PATCHED_NAMES],
+        replaced_modules=tuple(application.replaced_modules)[:MAX_PATCHED_NAMES],
         is_application_read=has_own_source and not application.is_open_ended and not notes,
         problems=(*job.problems, *application.problems),
         unfollowed=(*job.unfollowed, *notes),

@@ -1,36 +1,30 @@
-"""Finds modules as one Python process of the job would, and says why one is missing."""
+"""Finds modules as one Python process of the job would."""
 
 from __future__ import annotations
 
 import contextlib
-import difflib
 import posixpath
 import re
 import sys
+from itertools import takewhile
 from typing import Sequence
 
-from envcheck.core.facts.job import StartProblem
-from envcheck.core.facts.loading import Obstacle, obstacle_problem
 from envcheck.core.filesystem import Unreadable, is_within
 from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.job import sources, stdlib
-from envcheck.core.job.access import READ
-from envcheck.core.job.call_checks import MAX_NEAR, CallChecker
+from envcheck.core.job.call_checks import CallChecker
 from envcheck.core.job.expansion import is_known
 from envcheck.core.job.python_commands import Code
+from envcheck.core.job_statements import JobStatements
 from envcheck.core.python import sys_path
 from envcheck.core.python.importer import Importer
 from envcheck.core.python.interpreter import Interpreter
-from envcheck.core.python.module_files import check_kind
 from envcheck.core.python.modules import Module
 from envcheck.core.python.sys_path import SysPath
 
 MAX_ADDED_DIRECTORIES = 50
 
 _SITE_NAMES = ("/site-packages/", "/dist-packages/")
-_APPLICATION_DIRECTORIES = ("/", "/app", "/app/src", "/usr/src/app", "/workspace")
-# Where a package keeps modules that it puts on sys.path, as ray and setuptools do
-_VENDOR_PATTERNS = ("*vendor*", "*third*", "*extern*", "*packages*", "lib*", "python*")
 
 
 class ModuleSearch:
@@ -47,16 +41,16 @@ class ModuleSearch:
 
         self._context = checker.context
         self._tree = checker.context.tree
-        self._default_path = path
-        self._other_sites = other_sites
-        self._workdir = checker.call.state.workdir
+        self.default_path = path
+        self.other_sites = other_sites
+        self.workdir = checker.call.state.workdir
 
-        self._directories = [*sys_path.list_pythonpath_entries(self._context), *path.directories]
-        self._added: list[str] = []  # by the command line or the code
+        self.directories = [*sys_path.list_pythonpath_entries(self._context), *path.directories]
+        self.added: list[str] = []  # by the command line or the code
         self._relative: list[str] = []  # those that move with the working directory
-        self._adopted: set[str] = set()
-        self._hook = ""  # the first place after which any module may be importable
-        self._importer = self._make_importer()
+        self.adopted: set[str] = set()
+        self.hook = ""  # the first place after which any module may be importable
+        self.importer = self._make_importer()
         self._default_importer = Importer(self._context, python, path)
         self._texts: dict[str, str] = {}
         self._has_metadata: dict[str, bool] = {}
@@ -76,7 +70,7 @@ class ModuleSearch:
                 self.add_directory(script if is_directory else posixpath.dirname(script))
             return
 
-        self.add_directory(self._workdir)
+        self.add_directory(self.workdir)
         for directory in code.directories:
             self.add_directory(self.checker.resolve(directory))
 
@@ -93,15 +87,30 @@ class ModuleSearch:
             self._relative.append(directory)
         directory = posixpath.normpath(posixpath.join(self.current_directory, directory))
 
-        if not is_known(directory) or len(self._added) >= MAX_ADDED_DIRECTORIES:
+        if not is_known(directory) or len(self.added) >= MAX_ADDED_DIRECTORIES:
             self.add_hook("a directory that is only known at run time")
-        elif directory not in self._added:
-            self._added.append(directory)
-            self._directories.insert(0 if is_first else len(self._directories), directory)
-            self._importer = self._make_importer()
+        elif directory not in self.added:
+            self.added.append(directory)
+            self.directories.insert(0 if is_first else len(self.directories), directory)
+            self.importer = self._make_importer()
+
+    def describe_path(self, statements: JobStatements, sources: list[str]) -> None:
+        """Note what the job adds to sys.path, and which entries hold the application's modules."""
+        added_first = list(takewhile(self.added.__contains__, self.directories))
+        statements.first_directories = added_first
+        statements.last_directories = [entry for entry in self.added if entry not in added_first]
+
+        for directory in self.directories:
+            has_source = directory in self.added or any(
+                is_within(path, directory) for path in sources
+            )
+            with contextlib.suppress(Unreadable):
+                is_site = any(site in f"{directory}/" for site in _SITE_NAMES)
+                if has_source and not is_site and not self._tree.glob(directory, "*.dist-info"):
+                    statements.own_directories.append(directory)
 
     def add_hook(self, place: str) -> None:
-        self._hook = self._hook or place
+        self.hook = self.hook or place
 
     def adopt_package(self, name: str) -> None:
         """Count the package of a module as the application's, wherever it is installed."""
@@ -112,23 +121,23 @@ class ModuleSearch:
 
         if self._is_installed(package):
             self.has_installed_tool = not self._was_installed_from_source(package)
-            self._adopted.add(package.name)
+            self.adopted.add(package.name)
 
     def find(self, name: str) -> Module | None:
-        return self._importer.find(name)
+        return self.importer.find(name)
 
     def is_own(self, module: Module) -> bool:
         """Return whether a module is the application's."""
         if stdlib.is_in_stdlib(self.python, module):
             return False
-        if any(f"{module.name}.".startswith(f"{package}.") for package in self._adopted):
+        if any(f"{module.name}.".startswith(f"{package}.") for package in self.adopted):
             return True
         if module.name in BY_PACKAGE and module.directories and self.is_on_default_path(module):
             return False
         return not self._is_installed(module)
 
     def list_adopted_frameworks(self) -> list[str]:
-        return sorted(self._adopted.intersection(BY_PACKAGE))
+        return sorted(self.adopted.intersection(BY_PACKAGE))
 
     def is_on_default_path(self, module: Module) -> bool:
         """Return whether the bare interpreter finds the same module."""
@@ -141,7 +150,7 @@ class ModuleSearch:
             return False
         if self.is_provided_without_file(name.partition(".")[0]):
             return False
-        return "sys.modules" not in self._importer.read_source(parent)
+        return "sys.modules" not in self.importer.read_source(parent)
 
     def needs_system_library(self, module: Module) -> bool:
         return stdlib.needs_system_library(self._context, self._default_importer, module.name)
@@ -164,6 +173,15 @@ class ModuleSearch:
             return True
         return False if exists else None
 
+    def lacks_name(self, module_name: str, name: str) -> bool:
+        """Return whether a plain module of the application surely does not define a name."""
+        module = self.find(module_name)
+        if module is None or module.directories or not module.path.endswith(".py"):
+            return False
+        if self.hook or name.startswith("__") or not self.is_own(module):
+            return False
+        return not sources.may_define(self._read_text(module.path), name)
+
     def is_provided_without_file(self, name: str) -> bool:
         """Return whether a module that is in no directory can be imported all the same."""
         if name == "distutils":  # setuptools brings it back
@@ -175,57 +193,9 @@ class ModuleSearch:
         parent = self.find(name.rpartition(".")[0])
         return parent is not None and parent.is_extension
 
-    def may_come_from_hook(self, name: str) -> bool:
-        """Return whether only the interpreter's start-up hooks may provide a missing module."""
-        if not self._default_path.opaque or self._explain_absence(name, []):
-            return False
-
-        # The import of a submodule would run its parents.
-        parent = self.find_first_regular_parent(name)
-        return parent is None and not self._find_near(name)
-
-    def report_missing(self, name: str, imported: list[str], is_start: bool) -> StartProblem:
-        """Return the problem of a missing module. `is_start` says that the command names it."""
-        for directory in self._list_search_directories(name):
-            problem = self.checker.check_access(directory, READ)
-            problem = problem or self.checker.check_access(f"{directory}/{_last_part(name)}", READ)
-            if problem is not None:
-                return problem
-
-        near = self._find_near(name)
-        doubt = self._explain_absence(name, imported)
-        if is_start and not near and name not in BY_PACKAGE:
-            doubt = doubt or self._explain_absent_start(name)
-        if self._default_path.opaque and not near:
-            doubt = doubt or f"{self._default_path.opaque[0]} may provide it"
-
-        unusable = self._importer.find_unusable(name)
-        parent = self.find_first_regular_parent(name)
-        if unusable is None and parent is not None and self._is_installed_elsewhere(name):
-            return StartProblem("hidden-package", name, parent.path, doubt=doubt)
-        if unusable is None:
-            return StartProblem(
-                kind="no-module",
-                name=name,
-                detail=self.python.path,
-                near=near or self._find_similar(name),
-                dead_python=self._find_dead_python(near[0]) if near else "",
-                doubt=doubt,
-            )
-
-        misfit = self._importer.explain_misfit(unusable)
-        cause = check_kind(self._tree, unusable)
-        cause = cause or obstacle_problem(Obstacle.OTHER_PYTHON, unusable, unusable, misfit)
-        return StartProblem("unusable", unusable, cause=cause, doubt=doubt)
-
-    def _is_installed_elsewhere(self, name: str) -> bool:
-        """Return whether the interpreter finds a module when the application is not on its path."""
-        path = self._default_path._replace(has_workdir=False)
-        return Importer(self._context, self.python, path).find(name) is not None
-
     def _make_importer(self) -> Importer:
-        directories = tuple(dict.fromkeys(self._directories))
-        path = self._default_path._replace(directories=directories, has_workdir=False)
+        directories = tuple(dict.fromkeys(self.directories))
+        path = self.default_path._replace(directories=directories, has_workdir=False)
         return Importer(self._context, self.python, path)
 
     def _read_text(self, path: str) -> str:
@@ -269,7 +239,7 @@ class ModuleSearch:
         root = _find_root(module)
         if root not in self._has_metadata:
             self._has_metadata[root] = bool(self._tree.glob(root, "*.dist-info"))
-        return self._has_metadata[root] and root not in self._added[:1]
+        return self._has_metadata[root] and root not in self.added[:1]
 
     def _was_installed_from_source(self, package: Module) -> bool:
         """Return whether a package was installed from a local directory or file (PEP 610)."""
@@ -284,103 +254,6 @@ class ModuleSearch:
                     return True
 
         return False
-
-    def _list_search_directories(self, name: str) -> Sequence[str]:
-        parent = self.find(name.rpartition(".")[0]) if "." in name else None
-        return parent.directories if parent else self._directories
-
-    def _explain_absence(self, name: str, imported: list[str]) -> str:
-        """Say why a module that was not found may be importable when the job runs."""
-        doubts = self.checker.doubts
-        if self._hook:
-            return f"{self._hook} may change what can be imported"
-
-        reason = doubts.explain_search(self.checker.call, "PYTHONPATH", "PATH", "PYTHONHOME")
-        for directory in self._list_search_directories(name):
-            path = posixpath.join(directory, _last_part(name))
-            reason = reason or doubts.explain_change(path) or doubts.explain_change(f"{path}.py")
-
-            # The working directory is often an empty one for data.
-            is_code_directory = directory not in (self._workdir, *self._default_path.directories)
-            if doubts.mounts.find_volume(path) or (is_code_directory and "." not in name):
-                reason = reason or doubts.mounts.explain(path)
-
-        return reason or self._find_vendoring_package(name, imported)
-
-    def _explain_absent_start(self, name: str) -> str:
-        if self.checker.context.launch.kind == "folder" and self._workdir == "/":
-            return "a root directory does not say where its job starts"
-
-        path = posixpath.join(self._workdir, name.replace(".", "/"))
-        is_installed = self.find_first_regular_parent(name) is not None
-        return "" if is_installed else self.checker.doubts.explain_absence(self.checker.call, path)
-
-    def _find_vendoring_package(self, name: str, imported: list[str]) -> str:
-        packages = [self.find(package) for package in (*imported, *self._adopted)]
-        for package in filter(None, packages):
-            for directory in package.directories:
-                if any(
-                    self._find_copies(directory, f"{pattern}/{name}")
-                    for pattern in _VENDOR_PATTERNS
-                ):
-                    return f"{package.name} has a copy, which it may put on sys.path"
-
-        return ""
-
-    def _find_near(self, name: str) -> tuple[str, ...]:
-        """Return the modules of this name in other Pythons, and around the application."""
-        relative = name.replace(".", "/")
-        paths = []
-        for site in self._other_sites:
-            if not any(is_within(site, directory) for directory in self._default_path.directories):
-                paths += self._find_copies(site, relative)
-
-        nearby = [self._workdir, *self._added, *map(posixpath.dirname, self._added)]
-        nearby += [posixpath.join(directory, "src") for directory in nearby]
-        for directory in (*nearby, *_APPLICATION_DIRECTORIES):
-            if directory not in self._directories:
-                paths += self._find_copies(directory, relative, may_be_namespace=False)
-
-        return tuple(dict.fromkeys(paths))[:MAX_NEAR]
-
-    def _find_copies(
-        self, directory: str, pattern: str, may_be_namespace: bool = True
-    ) -> list[str]:
-        with contextlib.suppress(Unreadable):
-            files = self._tree.glob(directory, f"{pattern}.py")
-            files += self._tree.glob(directory, f"{pattern}.*so")
-            contents = self._tree.glob(
-                directory, f"{pattern}/{'*' if may_be_namespace else '*.py'}"
-            )
-            return [*map(posixpath.dirname, contents[:1]), *files]
-        return []
-
-    def _find_dead_python(self, module_path: str) -> str:
-        """Return the target of the interpreter of a module's venv, if that is a dangling link."""
-        python = module_path.rpartition("/lib/python")[0] + "/bin/python"
-        with contextlib.suppress(Unreadable):
-            link = self._tree.lstat(python)
-            if link is not None and self._tree.realpath(python) is None:
-                return link.target
-        return ""
-
-    def _find_similar(self, name: str) -> tuple[str, ...]:
-        """Return a module of the application whose name differs only by a slip."""
-        directories = self._list_search_directories(name) if "." in name else self._added
-        for directory in directories:
-            with contextlib.suppress(Unreadable):
-                entries = self._tree.entries(directory)
-                by_name = {re.sub(r"\.py$", "", entry).lower(): entry for entry in entries}
-                wanted = _last_part(name).lower()
-                for match in difflib.get_close_matches(wanted, by_name, n=1, cutoff=0.85):
-                    if "." not in match:
-                        return (posixpath.join(directory, by_name[match]),)
-
-        return ()
-
-
-def _last_part(name: str) -> str:
-    return name.rpartition(".")[2]
 
 
 def _find_root(module: Module) -> str:

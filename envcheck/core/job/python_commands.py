@@ -37,6 +37,7 @@ class _Launcher(NamedTuple):
     subcommand: str = ""
     serves: bool = False
     pages: str = ""
+    app_option: str = ""  # with which, or with -A or a variable, it is told the module to import
 
 
 # From each one's own --help. An option that is not listed is taken to have a value.
@@ -65,6 +66,8 @@ _LAUNCHERS = {
     **dict.fromkeys(("deepspeed", "ds", "deepspeed.launcher.runner"), _DEEPSPEED),
     **dict.fromkeys(("uvicorn", "gunicorn", "hypercorn", "daphne", "granian"), _SERVER),
     "waitress-serve": _SERVER,
+    "flask": _Launcher("debug no-debug", app_option="app"),
+    "celery": _Launcher(app_option="app"),
     "streamlit": _Launcher(subcommand="run", pages="pages/*.py"),
     "cProfile": _Launcher("m"),
     "debugpy": _Launcher("m wait-for-client"),
@@ -73,6 +76,7 @@ _LAUNCHERS = {
 _PYTHON_VALUE_OPTIONS = "cmWX"
 _MODULE_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _APPLICATION = re.compile(rf"({_MODULE_NAME})(?::([^\W\d]\w*).*)?")
+_WORKER_PACKAGES = ("gevent", "eventlet", "tornado")  # that gunicorn knows by their names
 _DIRECTORY_OPTIONS = ("app-dir", "chdir", "pythonpath", "working-dir")
 
 
@@ -91,18 +95,26 @@ def find_code(arguments: list[str], env: Mapping[str, str]) -> list[Code]:
         return [code]
 
     options, operands = _split_arguments(launcher, rest[1:] if launcher.subcommand else rest)
-    if launcher.serves:
+    if launcher.app_option:
+        module = (
+            options.get(launcher.app_option) or options.get("A") or env.get(f"{name.upper()}_APP")
+        )
+        match = _APPLICATION.fullmatch(re.sub(r"\.py\b", "", module or ""))
+        if match is None or "workdir" in options:
+            return [code]
+        launched = [Code("import", match[1], attribute=match[2] or "")]
+    elif launcher.serves:
         launched = _find_served_code(name, options, operands, env)
     else:
         launched = [_find_launched_code(options, operands)._replace(pages=launcher.pages)]
     return [code._replace(is_launcher=True), *launched]
 
 
-def find_served_module(server: str, application: str) -> str:
-    """Return the module of a `module:name` that Python code hands to a server, or ""."""
+def find_served_module(server: str, application: str) -> tuple[str, str]:
+    """Return the parts of a `module:name` that Python code hands to a server, or empty ones."""
     match = _APPLICATION.fullmatch(application)
     is_server = server in _LAUNCHERS and _LAUNCHERS[server].serves
-    return match[1] if is_server and match and match[2] else ""
+    return (match[1], match[2]) if is_server and match and match[2] else ("", "")
 
 
 def _read_interpreter_arguments(arguments: list[str]) -> tuple[Code | None, list[str]]:
@@ -206,7 +218,8 @@ def _find_served_code(
         settings=settings,
     )
 
-    worker_module = (options.get("k") or options.get("worker-class", "")).rpartition(".")[0]
+    worker = options.get("k") or options.get("worker-class", "")
+    worker_module = worker if worker in _WORKER_PACKAGES else worker.rpartition(".")[0]
     if server == "gunicorn" and re.fullmatch(_MODULE_NAME, worker_module):
         return [served._replace(target=worker_module, attribute="", is_launcher=True), served]
     return [served]

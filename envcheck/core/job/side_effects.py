@@ -13,7 +13,7 @@ from envcheck.core.job.python_commands import find_served_module
 
 # The calls of a source that has none of these words are not looked at.
 _MAY_HAVE_EFFECTS = re.compile(
-    r"\b(sys|meta_path|path_hooks|addsitedir|__path__|pip|\w*root\w*\(|environ|chdir|run\()"
+    r"\b(sys|meta_path|path_hooks|addsitedir|__path__|pip|\w*root\w*\(|environ|chdir|setattr|run\()"
 )
 
 _PATH_ADDERS = ("sys.path.insert", "sys.path.append", "site.addsitedir")
@@ -71,10 +71,8 @@ class SideEffectReader:
             yield from self._read_item_assignment(target, value)
         elif self._name(target) in _HOOK_LISTS:
             yield events.Hook(target.lineno)
-        elif isinstance(target, ast.Attribute):
-            owner = name_callee(target).partition(".")[0]
-            if owner in self._imported:
-                yield events.Patch(target.attr)
+        elif isinstance(target, ast.Attribute) and name_callee(target.value) not in ("self", "cls"):
+            yield events.Patch(target.attr)
 
     def _read_item_assignment(
         self, target: ast.Subscript, value: ast.expr | None
@@ -105,20 +103,26 @@ class SideEffectReader:
             yield events.ChangedDirectory(self._paths.change_directory(call.args[0]))
         elif owner == "os.environ":
             for name, value in self._read_new_variables(call, method):
-                yield events.SetVariable(name, None if is_conditional else value)
+                is_default = method == "setdefault"
+                yield events.SetVariable(name, None if is_conditional else value, is_default)
+        elif callee == "setattr" and len(call.args) == 3:
+            yield events.Patch(self._paths.evaluate_text(call.args[1]) or "")
         elif _may_change_imports(call, callee):
             yield events.Hook(call.lineno)
         elif method == "run" and call.args:
             yield from self._read_server_start(call, owner, is_conditional=is_conditional)
 
     def _read_new_variables(self, call: ast.Call, method: str) -> Iterator[tuple[str, str | None]]:
-        """Yield what `os.environ.setdefault` or `os.environ.update` sets."""
+        """Yield the variables that a method of `os.environ` changes, each with its value."""
         evaluate = self._paths.evaluate_text
 
         if method == "setdefault" and len(call.args) == 2:
             name = evaluate(call.args[0])
             if name and not self._paths.has_variable(name):
                 yield name, evaluate(call.args[1])
+
+        elif method == "pop" and call.args:
+            yield evaluate(call.args[0]) or "", None
 
         elif method == "update":
             for keyword in call.keywords:
@@ -135,7 +139,7 @@ class SideEffectReader:
         self, call: ast.Call, server: str, *, is_conditional: bool
     ) -> Iterator[Event]:
         """Yield the import that a call such as `uvicorn.run("module:name")` leads to."""
-        module = find_served_module(server, self._paths.evaluate_text(call.args[0]) or "")
+        module, name = find_served_module(server, self._paths.evaluate_text(call.args[0]) or "")
         if not module:
             return
 
@@ -143,7 +147,7 @@ class SideEffectReader:
             if keyword.arg == "app_dir":
                 directory = self._paths.evaluate_text(keyword.value)
                 yield events.AddedPath(directory or "$", is_first=True)
-        yield events.Import(module, (), 0, call.lineno, is_conditional)
+        yield events.Import(module, (name,), 0, call.lineno, is_conditional)
 
     def _read_write(self, call: ast.Call) -> Iterator[events.Write]:
         created = self._paths.find_created_path(call)

@@ -17,7 +17,9 @@ _RUNS_OTHER_CODE = re.compile(
     r"|subprocess|os\.(system|popen|exec\w+|spawn\w+)|instantiate)\b|(?<![.\w])exec\("
 )
 # With these, a module may have names that its text does not show.
-_MAKES_NAMES = re.compile(r"import\s*\*|__getattr__|globals\(|locals\(|vars\(|setattr|sys\.modules")
+_MAKES_NAMES = re.compile(
+    r"import\s*\*|__getattr__|globals\(|locals\(|vars\(|setattr|sys\.modules|exec\(|_convert_"
+)
 
 _STRING_OR_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
 _IMPORT_LINE = re.compile(r"^([ \t]*)((?:from +[\w.]+ +)?import +(?:\([^()]*\)|[^\n;]+))", re.M)

@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 import json
 import signal
-from typing import Any
+from typing import Any, Sequence
 
 from envcheck.core.kinds import ProcessEnd
 
@@ -27,9 +27,19 @@ def read_module_source(module: str) -> str:
     return str(spec.loader.get_data(spec.origin).decode())
 
 
-def read_probe_script(probe: str) -> str:
-    """Return the text of a probe, given the name of its module below `envcheck.core`."""
-    return read_module_source(f"envcheck.core.{probe}")
+def read_probe_script(probe: str, helpers: Sequence[str] = ()) -> str:
+    """Return the text of a probe, given the name of its module below `envcheck.core`.
+
+    `helpers` are the modules that it imports from there. The job's Python has no envcheck, so the
+    text starts by putting them into sys.modules.
+    """
+    script = ""
+    for helper in helpers:
+        name = f"envcheck.core.{helper}"
+        script += f"import sys; helper = sys.modules[{name!r}] = type(sys)({name!r})\n"
+        script += f"exec({read_module_source(name)!r}, vars(helper))\n"
+
+    return script + read_module_source(f"envcheck.core.{probe}")
 
 
 def parse_answers(text: str) -> list[dict[str, Any]]:

@@ -47,9 +47,23 @@ def find_missing_requirements(environment: PythonEnvironment, module: str) -> tu
             map(normalise_name, environment.importer.follow_static_imports(name).absent)
         )
 
+    absent_modules -= _list_vendored_modules(environment)
     return tuple(
         name for name in missing if MODULE_BY_DISTRIBUTION.get(name, name) in absent_modules
     )
+
+
+def _list_vendored_modules(environment: PythonEnvironment) -> set[str]:
+    """Return the top-level names in the directories that the job adds to sys.path."""
+    statements = environment.context.statements
+
+    names: set[str] = set()
+    for directory in (*statements.first_directories, *statements.last_directories):
+        with environment.context.gap_on_error("distributions"):
+            entries = environment.tree.entries(directory)
+            names.update(normalise_name(entry.partition(".")[0]) for entry in entries)
+
+    return names
 
 
 def _may_have_unseen_modules(environment: PythonEnvironment) -> bool:

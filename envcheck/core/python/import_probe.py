@@ -4,18 +4,15 @@ Run with `-c` and a JSON request as its argument. It answers in lines of JSON, m
 since any later step may crash. faulthandler writes to the same descriptor, and so does `Heartbeat`.
 """
 
+import faulthandler
+import importlib.machinery
+import json
+import os
+import signal
 import sys
+from time import monotonic
 
-# The job's working directory is first on sys.path, and must not supply this script's own imports.
-_JOB_PATH = list(sys.path)
-sys.path[:] = [entry for entry in _JOB_PATH if entry]
-
-import faulthandler  # noqa: E402
-import importlib.machinery  # noqa: E402
-import json  # noqa: E402
-import os  # noqa: E402
-import signal  # noqa: E402
-from time import monotonic  # noqa: E402
+from envcheck.core.python.job_setup_probe import START_PATH, JobSetup
 
 HEARTBEAT_INTERVAL = 0.05  # seconds
 # Written to stderr before each import, with the module's name. import_results.py splits there.
@@ -93,10 +90,6 @@ class LoadWatcher:
             maps = [path for path in maps if path not in by_others]
 
         send(self._descriptor, module=name, maps=maps, seconds=monotonic() - started, **outcome)
-
-
-def restore_job_path() -> None:
-    sys.path[:] = _JOB_PATH
 
 
 def is_imported(name: str) -> bool:
@@ -228,16 +221,17 @@ def ask_module(descriptor: int, module: str, questions: "list[list[str]]") -> No
         send(descriptor, module=module, question=name, answer=answer)
 
 
-def try_statements(descriptor: int, statements: "list[str]") -> None:
-    """Run the application's statements that import from a package, and send what they raise."""
-    for statement in statements:
-        # This answer stands if no other follows.
-        send(descriptor, asking="a statement", statement=statement, errors=["a crash or a hang"])
-        try:
-            exec(statement, {})
-            send(descriptor, statement=statement, errors=[])
-        except (Exception, SystemExit) as error:
-            send(descriptor, statement=statement, errors=describe_error(error)["errors"])
+def try_statement(descriptor: int, statement: str) -> None:
+    """Run one of the application's statements that import from a package, and send its error."""
+    # This answer stands if no other follows.
+    send(descriptor, asking="a statement", statement=statement, errors=["a crash or a hang"])
+    try:
+        exec(statement, {})
+        send(descriptor, statement=statement, errors=[])
+    except (Exception, SystemExit) as error:
+        is_import_error = any(isinstance(cause, ImportError) for cause in list_causes(error))
+        errors = describe_error(error)["errors"]
+        send(descriptor, statement=statement, errors=errors, is_import_error=is_import_error)
 
 
 def ask_libraries(descriptor: int, paths: "list[str]", calls: "list[list[str]]") -> None:
@@ -343,19 +337,22 @@ def main() -> None:
     send(
         descriptor,
         executable=sys.executable,
-        path=_JOB_PATH,
+        path=START_PATH,
         suffixes=importlib.machinery.EXTENSION_SUFFIXES,
         version=sys.version.split()[0],
         env=dict(os.environ),
     )
 
-    restore_job_path()
-    os.environ.update(request["variables"])
+    setup = JobSetup(request["setup"])
+    setup.apply(request["modules"])
     watcher = LoadWatcher(descriptor, [*request["modules"], *request["watched"]])
     sys.meta_path[:0] = [Heartbeat(descriptor), watcher]
 
     # It goes on after an exception, since a sound package may raise one where there is no GPU.
-    worked = [run_import(descriptor, watcher, name) for name in request["modules"]]
+    worked = []
+    for name in request["modules"]:
+        setup.set_variables(name)
+        worked.append(run_import(descriptor, watcher, name))
     send(descriptor, finished=True)
 
     for name, questions in request["questions"].items():
@@ -363,9 +360,9 @@ def main() -> None:
             ask_module(descriptor, name, questions)
     ask_libraries(descriptor, list_mapped_files() or [], request["calls"])
 
-    for name, statements in request["statements"].items():
+    for name, statement in request["statements"]:
         if not name or is_imported(name):
-            try_statements(descriptor, statements)
+            try_statement(descriptor, statement)
 
     if worked and not any(worked):
         os._exit(1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import signal
 from dataclasses import dataclass, field
-from typing import Any, Dict, Sequence
+from typing import Any, Dict, NamedTuple, Sequence
 
 from envcheck.core.components.table import BY_LIBRARY
 from envcheck.core.context import TargetContext
@@ -36,6 +36,11 @@ _STDERR_MARK = re.compile("\n\0envcheck imports ([^\0]*)\0\n")
 Answer = Dict[str, Any]
 
 
+class StatementError(NamedTuple):
+    text: str  # empty if the statement works
+    is_import_error: bool
+
+
 @dataclass(frozen=True)
 class ImportResult:
     """What was seen in one real import."""
@@ -47,8 +52,8 @@ class ImportResult:
     versions: dict[str, str] = field(default_factory=dict)  # that libraries gave, by their path
     # The interpreter's executable, path, suffixes, version and env, from before the import
     interpreter_state: Answer = field(default_factory=dict)
-    # The application's statements that were tried in the same process, with their errors or ""
-    statement_errors: dict[str, str] = field(default_factory=dict)
+    # The application's statements that were tried in the same process, with their errors
+    statement_errors: dict[str, StatementError] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,9 @@ def read_process_result(
     versions = _read_library_versions(lines)
     interpreter_state = find_answer(lines, "executable")
     statement_errors = {
-        line["statement"]: _join_errors(context, line["errors"])
+        line["statement"]: StatementError(
+            _join_errors(context, line["errors"]), line.get("is_import_error", False)
+        )
         for line in lines
         if "statement" in line
     }

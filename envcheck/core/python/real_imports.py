@@ -22,7 +22,7 @@ from envcheck.core.python.import_results import (
     choose_exit_timeout,
     read_process_result,
 )
-from envcheck.core.python.import_statements import list_with_parents
+from envcheck.core.python.job_request import describe_setup, list_statements
 
 MAX_PARALLEL_IMPORTS = 4  # importing a framework takes half a gigabyte
 
@@ -62,7 +62,12 @@ def run_process(
     to question the frameworks and their libraries, and to try the application's statements.
     """
     request = _make_request(context, modules, watched, ask)
-    argv = [python, "-c", read_probe_script("python.import_probe"), json.dumps(request)]
+    argv = [
+        python,
+        "-c",
+        read_probe_script("python.import_probe", ["python.job_setup_probe"]),
+        json.dumps(request),
+    ]
     env = {**PROBE_ENV, **context.env, "PYTHONDONTWRITEBYTECODE": "1"}
     first_module = modules[0] if modules else NO_MODULE
 
@@ -87,8 +92,8 @@ def _make_request(
         "watched": sorted(set(watched) - set(modules)),
         "questions": {},
         "calls": (),
-        "statements": {},
-        "variables": context.statements.variables,
+        "statements": (),
+        "setup": describe_setup(context, modules),
         "seconds": choose_dump_time(context),
         "exit_seconds": choose_exit_timeout(context),
     }
@@ -97,7 +102,7 @@ def _make_request(
         frameworks = [name for name in (*watched, *modules[-1:]) if name in BY_MODULE]
         request["questions"] = {name: BY_MODULE[name].questions for name in frameworks}
         request["calls"] = _VERSION_CALLS
-        request["statements"] = group_statements(context, [*watched, *modules] or [NO_MODULE])
+        request["statements"] = list_statements(context, [*watched, *modules])
 
     return request
 
@@ -106,18 +111,6 @@ def choose_dump_time(context: TargetContext) -> float:
     """Return after how many seconds a probe dumps its frames, which is just before it is killed."""
     timeout = context.plan.timeout
     return timeout - min(1.0, timeout / 4)
-
-
-def group_statements(context: TargetContext, modules: Sequence[str]) -> dict[str, list[str]]:
-    """Return the application's statements that are tried once each of these modules is imported."""
-    groups: dict[str, list[str]] = {}
-    for text, statement in context.statements.imports.items():
-        parents = set(list_with_parents(statement.full_name)).intersection(context.job.imports)
-        owner = max(parents, key=len, default=NO_MODULE)
-        if owner in modules and (parents or statement.is_in_stdlib):
-            groups.setdefault(owner, []).append(text)
-
-    return groups
 
 
 def _take_as_one_import(process: ProcessResult) -> ImportResult:

@@ -178,7 +178,7 @@ def examine(
     with beside_imports(environment, planned) if beside_imports else contextlib.nullcontext():
         if located.was_seen_to_start:
             real = run_imports(context, located.python.path, planned, job)
-            statement_problems = find_statement_problems(environment, real.results.values())
+            statement_problems = find_statement_problems(environment, real.results)
 
     entries = [process.finish_entry(interpreter_entry), *entry_points.simulate(real.results)]
     version, evidence = _read_version(context, located)

@@ -1,7 +1,6 @@
 """Runs imports under the stand-in, and says all that they tried in vain.
 
 It runs in the job's own Python, with a JSON request on stdin, and answers in lines of JSON.
-`run_probe.py` puts `import_probe` into sys.modules first, since that Python has no envcheck.
 """
 
 import _imp
@@ -25,9 +24,9 @@ from envcheck.core.python.import_probe import (
     list_causes,
     list_mapped_files,
     mark_stderr,
-    restore_job_path,
     send,
 )
+from envcheck.core.python.job_setup_probe import JobSetup
 
 
 class Recorder:
@@ -173,20 +172,21 @@ def main() -> None:
 
     # The loader has read it. A child would mix its log into output that a package parses.
     os.environ.pop("LD_DEBUG", None)
-    os.environ.update(request["variables"])
     send(descriptor, at_start=list_mapped_files())
 
     recorder = Recorder(descriptor)
     recorder.install()
     sys.meta_path.insert(0, Heartbeat(descriptor))
-    restore_job_path()
+    setup = JobSetup(request["setup"])
+    setup.apply(request["modules"])
 
     for module in request["modules"]:
+        setup.set_variables(module)
         run_statement(descriptor, recorder, module, f"import {module}")
     send(descriptor, imported=list_mapped_files())
 
-    for module in filter(is_imported, request["modules"]):
-        for text in request["statements"].get(module, ()):
+    for module, text in request["statements"]:
+        if is_imported(module) and text != f"import {module}":
             run_statement(descriptor, recorder, module, text)
     send(descriptor, maps=list_mapped_files())
     mark_stderr("")

@@ -15,12 +15,14 @@ from envcheck.core.process.hang_detector import HEARTBEAT, HangDetector
 from envcheck.core.process.protocol import parse_answers, read_probe_script
 from envcheck.core.python import import_results
 from envcheck.core.python.import_results import Answer
-from envcheck.core.python.real_imports import choose_dump_time, group_statements
+from envcheck.core.python.job_request import describe_setup, list_statements
+from envcheck.core.python.real_imports import choose_dump_time
 from envcheck.core.redaction import redact
 from envcheck.core.rehearsal import loader_log
 from envcheck.core.rehearsal.processes import PlannedProcess
 from envcheck.core.stand_in.session import is_stand_in_path
 
+_HELPERS = ("python.job_setup_probe", "python.import_probe")
 _MAX_LOG = 16 << 20  # bytes of stderr
 _MAX_ERROR_LENGTH = 500
 _MAX_ANSWER_LENGTH = 4000
@@ -49,7 +51,7 @@ def run_probe(
     hang_detector = HangDetector(timeout)
     try:
         ended = run_child(
-            [python, "-c", _make_script()],
+            [python, "-c", read_probe_script("rehearsal.probe", _HELPERS)],
             env={**env, "LD_DEBUG": "files"},
             cwd=context.launch.workdir,
             timeout=timeout,
@@ -63,21 +65,12 @@ def run_probe(
     return _AnswerReader(context, ended, hang_detector).read()
 
 
-def _make_script() -> str:
-    helpers = read_probe_script("python.import_probe")
-    return (
-        "import sys\n"
-        "helpers = sys.modules['envcheck.core.python.import_probe'] = type(sys)('helpers')\n"
-        f"exec({helpers!r}, vars(helpers))\n" + read_probe_script("rehearsal.probe")
-    )
-
-
 def _make_request(context: TargetContext, process: PlannedProcess) -> dict[str, object]:
     frameworks = [BY_MODULE[name] for name in process.modules if name in BY_MODULE]
     return {
         "modules": process.modules,
-        "statements": group_statements(context, process.modules),
-        "variables": context.statements.variables,
+        "statements": list_statements(context, process.modules),
+        "setup": describe_setup(context, process.modules),
         "questions": {framework.module: framework.gpu_questions for framework in frameworks},
         "extensions": process.extensions,
         "seconds": choose_dump_time(context),

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Iterator, Sequence
 
-from envcheck.core.facts.loading import EntryPoint, Problem
+from envcheck.core.facts.loading import EntryPoint, Problem, Route
 from envcheck.core.facts.rehearsal import FailedAttempt
 from envcheck.core.frameworks.ecosystem import NON_EXTENSION_DIRECTORIES
 from envcheck.core.loader.simulation import LoadSimulation
@@ -117,7 +117,7 @@ class LoadTracer:
             self._process.add_observed_libraries()
 
         simulation = self._process.fork()
-        via = "path" if "/" in attempt.name else None
+        via: Route | None = "path" if "/" in attempt.name else None
         simulation.open(attempt.name, via=via, by=attempt.by.partition(".")[0])
 
         problems = tuple(simulation.problems)

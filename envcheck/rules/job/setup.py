@@ -28,7 +28,7 @@ def may_lack_job_setup(case: Case, entry: EntryPoint) -> bool:
 
     if entry.probe.result == "hang":  # as when it waits for a server
         return True
-    if case.facts.job.has_patch_for(entry.probe.error):
+    if case.facts.job.may_repair(entry.probe.error):
         return True
     if entry.probe.result == "crash" or _BROKEN_INSTALLATION.search(entry.probe.error):
         return False

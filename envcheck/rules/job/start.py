@@ -110,10 +110,15 @@ def _report_not_checked(case: Case, doubtful: list[StartProblem]) -> Finding:
     else:
         fix = _STATE_THE_JOB
 
+    opening = f"{name_source(job)} was not followed to its end"
+    if doubtful and doubtful[0].kind == "failed-import":
+        opening = "One of the job's imports was not checked"
+        fix = "To be sure, start the job on a machine that has all it needs."
+
     return finding(
         subject="job",
         outcome=Outcome.SKIP,
-        message=f"{name_source(job)} was not followed to its end: {first}. {fix}",
+        message=f"{opening}: {first}. {fix}",
         evidence=[_describe_job(job), *(line("also", reason) for reason in others)],
         fix=fix,
     )

@@ -3,20 +3,15 @@
 import posixpath
 import re
 import shlex
-import sys
 
 from envcheck.core.facts.job import StartProblem, StartProblemKind
 from envcheck.core.facts.loading import Problem
 from envcheck.model.case import Case
 from envcheck.rules.loader.obstacles import describe_obstacle
+from envcheck.rules.python.stdlib import STDLIB_FIX, is_of_stdlib
 
 _IF_MOUNTED = "If it is mounted at run time, declare its directory with VOLUME."
 _SITE_PACKAGES = re.compile(r"(.+)/lib(?:64)?/python[\d.t]+/site-packages/.+")
-
-# Those that Python 3.12 and 3.13 dropped (PEP 594 and PEP 632)
-_DROPPED_MODULES = """aifc asynchat asyncore audioop cgi cgitb chunk crypt distutils imghdr imp
-    lib2to3 mailcap nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib"""
-_STDLIB_MODULES = sys.stdlib_module_names.union(_DROPPED_MODULES.split())
 
 # The cause and the fix. The fields are those of the problem, and `quoted` is its name for a shell.
 _WORDING: dict[StartProblemKind, tuple[str, str]] = {
@@ -33,6 +28,10 @@ _WORDING: dict[StartProblemKind, tuple[str, str]] = {
         "{detail}",
         "Install the release of that package that the application was written for, with all that "
         "it needs. Or change the import.",
+    ),
+    "no-name": (
+        "{name} is imported, and the application's module {detail} does not define it",
+        "Correct the name, or COPY in the version of that module which has it.",
     ),
     "no-attribute": (
         "the module {name} defines no {detail}",
@@ -90,6 +89,10 @@ def describe_problem(case: Case, problem: StartProblem) -> tuple[str, str]:
     cause, fix = _WORDING.get(problem.kind, ("{name}: {kind}", "Repair it."))
     if problem.kind == "no-file" and problem.near:
         fix = f"Use {problem.near[0]} in the command, or COPY it to where the command looks."
+    if problem.kind == "failed-import" and is_of_stdlib(problem.name):
+        fix = (
+            "Use the release of Python that the application was written for, or change the import."
+        )
     if problem.kind == "no-conda-hook" and problem.name == "conda":
         fix = fix.replace("shell hook", "shell.bash hook")
 
@@ -164,12 +167,8 @@ def _describe_missing_module(problem: StartProblem) -> tuple[str, str]:
             f"Or install it with {python} -m pip.",
         )
 
-    if problem.name.partition(".")[0] in _STDLIB_MODULES:
-        return cause, (
-            "It belongs to the standard library. If the distribution ships it apart, as Debian's "
-            "python3-tk and python3-distutils, install that. If this release of Python has dropped "
-            "it, use an older one or a backport."
-        )
+    if is_of_stdlib(problem.name):
+        return cause, STDLIB_FIX
     if problem.near:
         return cause, (
             f"If it means {problem.near[0]}, correct its name, WORKDIR or PYTHONPATH. "

@@ -120,7 +120,9 @@ def _report_not_installed(case: Case, entry: EntryPoint) -> Finding:
         absence = f"{entry.name} is not installed for {python.path} (Python {python.version})"
         evidence.append(line("sys.path", format_list(python.sys_path, most=8)))
         fix = f"Install it with {python.path} -m pip."
-        if entry.near:
+        if any(other.name == entry.package and other.path for other in case.entry_points):
+            fix = f"Install a release of {entry.package} that has it, or change the import."
+        elif entry.near:
             fix += (
                 " Or, if the job runs the Python that has it, put that one first on PATH or "
                 "specify it with --python."

@@ -1,14 +1,18 @@
 """How findings speak of an import, or a start of Python, that was really run."""
 
+import re
 from collections.abc import Sequence
 
 from envcheck.core.facts.loading import EntryPoint, Probe
 from envcheck.core.findings import Evidence, Finding, Outcome, line
 from envcheck.model.case import Case
 from envcheck.rules.engine.define import finding
+from envcheck.rules.python.stdlib import STDLIB_FIX, is_of_stdlib
 
 _MAX_FRAMES = 4
 _MAX_STDERR_LINES = 6
+
+_HIDING_FILE = re.compile(r"(/\S+), which hides an installed module")  # as the probe says it
 
 _FIX_BY_SIGNAL = {
     "SIGILL": (
@@ -108,6 +112,13 @@ def _command_to_reproduce(case: Case, entry: EntryPoint) -> str:
 def _advise_on_exception(entry: EntryPoint, probe: Probe, command: str) -> str:
     if probe.error.startswith("PermissionError"):
         return "Make that path readable by the job's user: chmod -R a+rX"
+
+    hiding = _HIDING_FILE.search(probe.error)
+    if hiding:
+        return f"Rename {hiding[1]}, since the package imports the installed module of that name."
+
+    if is_of_stdlib(probe.missing_module):
+        return STDLIB_FIX
     if probe.missing_module:
         return f"Install the package that provides {probe.missing_module}."
     return f"Fix the error above, or reinstall {entry.package}. For the whole traceback: {command}"

@@ -69,7 +69,7 @@ def _report_import(case: Case, entry: EntryPoint, rehearsed: RehearsedImport) ->
     evidence = [*frame_lines(probe.frames), *stderr_lines(probe)]
 
     cause = rehearsed.cause
-    if cause is None or not _is_breakage(cause) or case.facts.job.has_patch_for(probe.error):
+    if cause is None or not _is_breakage(cause) or case.facts.job.may_repair(probe.error):
         return finding(
             subject=entry.name,
             outcome=Outcome.UNKNOWN,

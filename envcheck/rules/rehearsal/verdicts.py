@@ -56,15 +56,17 @@ def add_rehearsal(case: Case, findings: list[Finding], judge: JudgeLoading) -> l
 def _judge_run(
     case: Case, run: RehearsalRun, known: list[Finding], judge: JudgeLoading
 ) -> list[Finding]:
+    loading = _judge_traced_loads(case, run, judge)
+
     traced = []
-    for new in _judge_traced_loads(case, run, judge):
+    for new in loading:
         is_known = any(
             _share_cause(old, new) and old.outcome.rank <= new.outcome.rank for old in known
         )
         if new.outcome in _COMPLAINTS and not is_known:
             traced.append(new)
 
-    own = report_failures(case, run, [*known, *traced])
+    own = report_failures(case, run, [*known, *loading])
     complaints = [*traced, *(replace(new, rule=REHEARSAL.name) for new in own)]
     return [_soften_if_for_another_gpu(case, run, new) for new in complaints]
 

@@ -63,6 +63,7 @@ def test_what_does_not_keep_it_from_starting(root, files):
         ),
         ({"main.py": "import a", "a/__init__.py": "from . import _C"}, ["no module a._C"]),
         ({"main.py": "import a.b", "a/__init__.py": ""}, ["no module a.b"]),
+        ({"main.py": "from a import load", "a.py": "save = 1"}, ["a.load", "does not define"]),
         ({"main.py": "import xml.gone"}, ["no module xml.gone", "standard library"]),
         ({"main.py": "import tkinter"}, ["python3-tk"]),
         ({"main.py": "import json.tool", "json.py": ""}, ["/app/json.py hides", "Rename"]),
@@ -152,11 +153,16 @@ def test_a_module_that_a_package_brings_along(root):
 
 def test_a_server_that_the_application_starts_imports_its_module(root):
     root.package("uvicorn", source="def run(name, **options): __import__(name.split(':')[0])")
-    root.add({"main.py": "import uvicorn\nuvicorn.run('worker:app')", "worker.py": "import webkit"})
+    root.add(
+        {
+            "main.py": "import uvicorn\nuvicorn.run('worker:app')",
+            "worker.py": "import webkit as app",
+        }
+    )
     assert root.starts(MAIN)
     assert root.follow(MAIN).imports == ("uvicorn", "webkit")
 
-    root.add({"worker.py": "import gone"})
+    root.add({"worker.py": "import gone as app"})
     assert not root.starts(MAIN)
     assert [problem.name for problem in root.follow(MAIN).problems] == ["gone"]
 
@@ -169,6 +175,34 @@ def test_code_that_a_string_names_may_be_run(root, name):
 
     root.add({"main.py": f"x = {name!r}"})
     assert root.follow(MAIN).optional_imports == ("webkit",)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["flask", "--app", "web", "run"],
+        ["env", "FLASK_APP=web.py", "flask", "run"],
+        ["celery", "-A", "web", "worker"],
+    ],
+)
+def test_a_module_that_an_option_names(root, command):
+    root.console_script("flask")
+    root.console_script("celery")
+    root.add({"web.py": "import webkit"})
+    assert "webkit" in root.follow(command).imports
+
+    root.add({"web.py": "import gone"})
+    assert [problem.name for problem in root.follow(command).problems] == ["gone"]
+
+
+def test_a_worker_class_that_is_not_installed(root):
+    root.console_script("gunicorn")
+    root.add({"web.py": "app = 1"})
+    command = ["gunicorn", "-k", "gevent", "web:app"]
+    assert [problem.name for problem in root.follow(command).problems] == ["gevent"]
+
+    root.package("gevent")
+    assert root.follow(command).problems == ()
 
 
 def test_the_pages_of_a_dashboard_may_be_run(root):
