@@ -18,6 +18,7 @@ _REBOOT_FIX = "Drain the node and reboot it."
 _KERNEL_LOG_FIX = (
     "Check the host's kernel log for Xid or amdgpu errors, then reset the GPUs or reboot."
 )
+_STAND_IN_FIX = "Take the stand-in out of LD_PRELOAD, and delete any copy of it on the search path."
 _ACCESS_FIX = "Give this user and this container read and write access to /dev/nvidia*."
 _LOST_DEVICES_FIX = (
     "If nvidia-smi works on the host, the container has lost its devices, as happens when systemd "
@@ -163,6 +164,9 @@ def _explain_driver_failure(driver: Driver) -> tuple[str, str]:
     vendor = VENDORS[driver.stack]
     if driver.step == BEFORE_FIRST_STEP:
         return f"{vendor}'s driver could not be queried: {driver.detail}.", START_FIX
+
+    if driver.source == "stand-in":
+        return f"{vendor}'s driver is not in use: {driver.detail}.", _STAND_IN_FIX
 
     if driver.step == EXIT_STEP:
         message = (

@@ -75,7 +75,7 @@ FABRIC_CALLS = (
 
 # All of pynvml that is used below. What is not named here, or reached from here, is not compiled.
 USED_NAMES = """
-NVMLError nvmlInit nvmlSystemGetDriverVersion
+NVMLError nvmlLib nvmlInit nvmlSystemGetDriverVersion
 nvmlSystemGetCudaDriverVersion nvmlSystemGetCudaDriverVersion_v2
 nvmlDeviceGetCount nvmlDeviceGetHandleByIndex
 nvmlDeviceGetName nvmlDeviceGetUUID nvmlDeviceGetPciInfo
@@ -150,6 +150,16 @@ def find_mapped_library(stem: str) -> str:
     return ""
 
 
+def refuse_stand_in(library: ctypes.CDLL) -> bool:
+    """Report an error if a library is envcheck's stand-in, and return whether it is."""
+    if not hasattr(library, "envcheck_stand_in"):
+        return False
+
+    detail = "the library is envcheck's stand-in, which only pretends to have a GPU"
+    send(driver={"source": "stand-in", "state": "error", "detail": detail})
+    return True
+
+
 class Nvml:
     def __init__(self, binding: Any) -> None:
         self.binding = binding
@@ -189,8 +199,14 @@ class Nvml:
 
     def report(self) -> None:
         """Send all that is known of the driver and its GPUs."""
+        if refuse_stand_in(ctypes.CDLL(None)):  # all that is preloaded
+            return
+
         try:
             self.call("nvmlInit")
+            if refuse_stand_in(self.binding.nvmlLib):
+                return
+
             self.report_versions()
             self.report_gpus()
             send(driver={"state": "answered"})
@@ -470,6 +486,9 @@ def report_from_libcuda() -> bool:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return False
+    if refuse_stand_in(cuda):
+        return True
+
     send(driver={"source": "libcuda", "library": find_mapped_library("libcuda")})
 
     version = ctypes.c_int()

@@ -52,7 +52,7 @@ class Driver:
     """What one vendor's driver said."""
 
     stack: Stack = "cuda"
-    source: str = ""  # NVML, libcuda, amdsmi, amd-smi or KFD; in rules also CUDA or HIP
+    source: str = ""  # NVML, libcuda, stand-in, amdsmi, amd-smi or KFD; in rules also CUDA or HIP
     state: DriverState = "absent"
     code: int | None = None  # the source's error code
     detail: str = ""

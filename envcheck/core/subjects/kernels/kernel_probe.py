@@ -174,6 +174,14 @@ class Cuda(Library):
     copy_to_device = "cuMemcpyHtoD_v2"
     copy_to_host = "cuMemcpyDtoH_v2"
 
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+
+        # If the stand-in is preloaded, the job gets it whichever file this is.
+        if self.has_function("envcheck_stand_in") or hasattr(CDLL(None), "envcheck_stand_in"):
+            report_call("cuInit")
+            raise Stop("error", "libcuda is envcheck's stand-in, which only pretends to have a GPU")
+
     def read_arch(self, device: int) -> str:
         major, minor = (
             self.get(c_int, "cuDeviceGetAttribute", attribute, device)
