@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from envcheck.matrix import list_shipped
-from tests.support import stacks
+from tests.support import stacks, stand_in
 from tests.support.images import run
 from tests.support.needs import need_tool
 from tests.support.project import CORE, PROJECT
@@ -78,6 +78,7 @@ def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     )
     assert listed.split() == list_shipped()
     assert "Python" in run(envcheck, "inspect", "node")
+    assert run(tmp_path / "venv/bin/python", "-c", stand_in.COUNT_GPUS_IN_A_CHILD) == "1"
 
 
 def test_the_core_runs_on_python_3_7(tmp_path):

@@ -53,7 +53,11 @@ def cuobjdump(path):
 
 def rocrand():
     """Debian's rocRAND, with roc-obj-ls and its Perl modules, unpacked into one folder."""
-    packages = ("librocrand1", "hipcc", "libfile-which-perl", "liburi-encode-perl")
+    return debian_packages("librocrand1", "hipcc", "libfile-which-perl", "liburi-encode-perl")
+
+
+def debian_packages(*packages):
+    """Return a directory with the files of these packages, and not of what they depend on."""
 
     def unpack(folder):
         scratch = folder.with_name("apt")

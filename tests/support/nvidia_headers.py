@@ -4,9 +4,18 @@ import zipfile
 
 from tests.support.images import cached, wheel
 
+# The runtime comes first. Its headers include some of the compiler's, in `crt`.
 WHEELS = {
-    11: ("nvidia-cuda-runtime-cu11==11.8.89", "nvidia-nvml-dev-cu11==11.8.86"),
-    12: ("nvidia-cuda-runtime-cu12==12.9.79", "nvidia-nvml-dev-cu12==12.9.79"),
+    11: (
+        "nvidia-cuda-runtime-cu11==11.8.89",
+        "nvidia-nvml-dev-cu11==11.8.86",
+        "nvidia-cuda-nvcc-cu11==11.8.89",
+    ),
+    12: (
+        "nvidia-cuda-runtime-cu12==12.9.79",
+        "nvidia-nvml-dev-cu12==12.9.79",
+        "nvidia-cuda-nvcc-cu12==12.9.86",
+    ),
     13: (
         "nvidia-cuda-runtime==13.5.76",
         "nvidia-nvml-dev==13.5.79",

@@ -83,7 +83,8 @@ def list_driver_functions():
     for suffix, name in re.findall(r"__CUDA_API_(PTDS|PTSZ)\((cu\w+)\)", text):
         names.update([name, f"{name}_{suffix.lower()}"])
 
-    return names
+    # These two are inline functions of the header.
+    return names - {"cuGetProcAddress_ptsz", "cuGetProcAddress_v2_ptsz"}
 
 
 def list_nvml_functions():

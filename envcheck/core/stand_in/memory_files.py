@@ -21,6 +21,8 @@ def open_memory_file(name: str, content: bytes) -> Iterator[str]:
 
     try:
         descriptor = _create_memfd(name)
+    except ImportError:
+        raise OSError("this Python has neither os.memfd_create nor ctypes") from None
     except OSError as error:
         raise OSError(f"memfd_create is refused here ({error.strerror})") from None
 
@@ -52,10 +54,7 @@ def _create_memfd(name: str) -> int:
         return os.memfd_create(name, _MFD_CLOEXEC)
 
     # Python 3.7 lacks the function, and so does a Python that was built for glibc before 2.27.
-    try:
-        import ctypes
-    except ImportError:
-        raise OSError(0, "this Python has neither os.memfd_create nor ctypes") from None
+    import ctypes
 
     libc = ctypes.CDLL(None, use_errno=True)
     number = ctypes.c_long(MEMFD_CREATE_NUMBERS[os.uname().machine])
