@@ -30,6 +30,7 @@ from envcheck.core.subjects.checks import collect_checks
 from envcheck.core.subjects.collectives.collector import collect_collectives
 from envcheck.core.subjects.collectives.frameworks import HeadStart
 from envcheck.core.subjects.collectives.mpi import with_observed_transfers
+from envcheck.core.subjects.compilers.collector import collect_compilers
 from envcheck.core.subjects.components.collector import ComponentFinder, read_os_release
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.device.collector import collect_device
@@ -41,7 +42,6 @@ from envcheck.core.subjects.nvidia.collector import collect_nvidia
 from envcheck.core.subjects.rdma.collector import collect_rdma
 from envcheck.core.subjects.rocm.collector import collect_rocm
 from envcheck.core.subjects.settings import collect_settings
-from envcheck.core.subjects.tools import collect_tools
 from envcheck.core.variables import kept_variables, without_secrets
 
 T = TypeVar("T")
@@ -114,6 +114,7 @@ def _examine_target(context: TargetContext, route: Route) -> Facts:
         default_simulation=stack.simulation,
         python_environment=stack.environment,
         entries=entries,
+        package_reach=stack.package_reach,
     )
     subjects = _collect_subjects(collector, head_start)
 
@@ -156,7 +157,7 @@ def _collect_subjects(collector: CollectorContext, head_start: HeadStart) -> Fac
         return None
 
     settings = try_collect("settings", collect_settings)
-    tools = try_collect("tools", collect_tools)
+    tools = try_collect("tools", collect_compilers)
     nvidia = try_collect("nvidia", collect_nvidia)
     modules = try_collect("modules", collect_modules)
     mpi = try_collect("mpi", collect_mpi)

@@ -116,6 +116,8 @@ def limit_to_tier(facts: Facts, tier: Tier) -> Facts:
     entry_points = tuple(replace(entry, probe=None, observed=False) for entry in facts.entry_points)
     tools = facts.tools
     if tools:
-        tools = replace(tools, found=tuple(replace(tool, error="") for tool in tools.found))
+        found = tuple(replace(tool, error="", untried="") for tool in tools.found)
+        uses = tuple(replace(use, compiler=replace(use.compiler, builds=())) for use in tools.uses)
+        tools = replace(tools, found=found, uses=uses)
 
     return replace(facts, entry_points=entry_points, tools=tools)

@@ -8,6 +8,7 @@ from envcheck.core.facts.loading import Copy
 from envcheck.core.facts.target import Facts
 from envcheck.core.findings import Evidence, line
 from envcheck.core.formats.sonames import library_name
+from envcheck.core.subjects.device.gpus import Gpu
 
 _ROUTES = {
     "cache": "ld.so.cache",
@@ -48,6 +49,13 @@ def format_count(number: int, one: str, many: str = "") -> str:
 
     plural = many or f"{one}s"
     return f"{number} {plural}"
+
+
+def name_gpu(gpu: Gpu) -> str:
+    """Return a phrase such as "the H100 (sm_90)"."""
+    if gpu.model == gpu.arch:
+        return gpu.arch
+    return f"the {gpu.model} ({gpu.arch})"
 
 
 def describe_route(copy: Copy) -> str:

@@ -22,7 +22,7 @@ _MODULES = (
     "envcheck.rules.apptainer.host_libraries",
     "envcheck.rules.loader.families",
     "envcheck.rules.frameworks.built_against",
-    "envcheck.rules.tools",
+    "envcheck.rules.compilers.jit_tools",
     "envcheck.rules.loader.symbols",
     "envcheck.rules.frameworks.builds",
     "envcheck.rules.python.clobbers",

@@ -48,7 +48,7 @@ _CUDNN_ESSENTIAL_PARTS = (
 )
 
 # The toolkit's compilers say "Cuda compilation tools, release 12.4, V12.4.131".
-_COMPILER_BANNER = rb"release \d+\.\d+, V(\d+\.\d+\.\d+)"
+COMPILER_BANNER = rb"release \d+\.\d+, V(\d+\.\d+\.\d+)"
 
 # The code is 8601 for TensorRT 8.6.1, and 100700 for 10.7.0.
 _TENSORRT_CODE = VersionCode(schemes=((100000, 10000, 100, 1), (1000, 1000, 100, 1)))
@@ -147,7 +147,7 @@ _BUILT_IN = (
         name="nvjitlink",
         title="nvJitLink",
         names=("libnvJitLink",),
-        embedded=_COMPILER_BANNER,
+        embedded=COMPILER_BANNER,
         packages=r"nvidia-nvjitlink(-cu\d+)?|libnvjitlink[\d-]*",
     ),
     ComponentSpec(
@@ -159,7 +159,7 @@ _BUILT_IN = (
         essential_parts=("libnvrtc-builtins",),
         # 12.4.127 compiles with the builtins of 12.4.99, and not with those of 12.1.
         release_digits=2,
-        embedded=_COMPILER_BANNER,
+        embedded=COMPILER_BANNER,
         packages=(
             r"nvidia-cuda-nvrtc(-cu\d+)?|cuda-nvrtc(-\d+-\d+)?"
             r"|libnvrtc(-builtins)?[\d-]*|cudatoolkit"
@@ -174,7 +174,7 @@ _BUILT_IN = (
         prefix_variables=("CUDA_HOME", "CUDA_PATH"),
         default_prefixes=("/usr/local/cuda",),
         wheel_prefixes=("nvidia/cu[0-9]*",),
-        embedded=_COMPILER_BANNER,
+        embedded=COMPILER_BANNER,
         packages=r"cuda-nvcc(-tools|-\d+-\d+)?|nvidia-cuda-toolkit",
     ),
     ComponentSpec(

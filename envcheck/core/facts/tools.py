@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envcheck.core.compat import Literal
+from envcheck.core.facts.compilers import CompilerUse
 
 ToolName = Literal["compiler", "Python.h", "ptxas", "libdevice"]
 
@@ -18,6 +19,7 @@ class Tool:
     path: str | None
     searched: tuple[str, ...] = ()
     error: str = ""  # why it did not work when it was really tried
+    untried: str = ""  # why it could not be tried, where that was wanted
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,6 @@ class Tools:
     found: tuple[Tool, ...] = ()
     compiler_libstdcxx: str = ""  # the newest GLIBCXX that the C++ compiler links against
     triton_links_libcuda: bool = False  # by -lcuda, which needs the unversioned libcuda.so
+    uses: tuple[CompilerUse, ...] = ()
+    # By framework: the call in the application's own sources that makes it compile
+    called: dict[str, str] = field(default_factory=dict)

@@ -48,6 +48,16 @@ class Distributed(NamedTuple):
     gpu_libraries: Mapping[Stack, str]
 
 
+class Assembler(NamedTuple):
+    """A ptxas that a framework brings."""
+
+    path: str
+    variable: str  # names another in its place
+    # It is for the compute capabilities in this range. 0 is no limit.
+    from_sm: int = 0
+    below_sm: int = 0
+
+
 class RankLauncher:
     """A framework's own launcher, which starts ranks through mpirun or ssh."""
 
@@ -141,6 +151,15 @@ class Framework:
     toolchain: Toolchain | None = None
     # Its toolchain is checked if the matrix declares one of these
     compiling_imports: tuple[str, ...] = ()
+    # The calls with which an application makes it compile, each with a pattern that holds it
+    compiling_calls: ClassVar[Mapping[str, str]] = {}
+    # It points XLA to the toolkit that this variable names, or else to NVIDIA's wheel
+    xla_root_variable = ""
+    # If NVRTC compiles all its kernels: a pattern for the headers that every kernel includes,
+    # one for a further directory of includes, and one for where it may bundle CUDA's headers
+    kernel_sources = ""
+    kernel_includes = ""
+    bundled_headers = ""
 
     # The smoke tests. `probe_code` says how a module supplies the code that they run in the job's
     # Python.
@@ -199,6 +218,10 @@ class Framework:
     def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
         """Return whether it links code with -lcuda, which needs the unversioned libcuda.so."""
         return False
+
+    def list_assemblers(self, tree: FileSystem, directory: str) -> Sequence[Assembler]:
+        """Return each ptxas that it brings, whether or not the file is still there."""
+        return ()
 
     def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
         """Return what it says of the ROCm in its wheel."""

@@ -40,6 +40,10 @@ class CuPy(Framework):
     gpu_only = True
     cuda_marker = CudaMarker(r"cupy_cuda(\d\d)x-.*\.dist-info")
 
+    kernel_sources = "_core/include/cupy/*.cuh"
+    kernel_includes = "_core/include/cupy/_cccl/libcudacxx"
+    bundled_headers = "_core/include/cupy/_cuda/*"
+
     computes = True
     # Left alone, it writes to the home directory.
     compute_env: ClassVar[Mapping[str, str]] = {"CUPY_CACHE_IN_MEMORY": "1"}

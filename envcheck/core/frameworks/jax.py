@@ -67,6 +67,7 @@ class Jax(Framework):
 
     toolchain = "xla"
     compiling_imports = ("jax",)
+    xla_root_variable = "CUDA_ROOT"
 
     computes = True
     # Left alone, it takes most of the GPU's memory.

@@ -1,17 +1,23 @@
-"""Triton, which compiles a small C extension to launch each kernel."""
+"""Triton, which compiles a small C extension to launch each kernel.
+
+Sources: the wheels of Triton 3.1, 3.4, 3.5 and 3.9. Read on 2026-12-30.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Mapping, Sequence
 
-from envcheck.core.frameworks.base import Framework
+from envcheck.core.frameworks.base import Assembler, Framework
 
 if TYPE_CHECKING:
     from envcheck.core.filesystem import FileSystem
 
 
 _LINKS_LIBCUDA = re.compile(r"""libraries = \[['"]cuda['"]\]|"-lcuda\"""")
+# The compute capability from which it takes its second ptxas
+_SECOND_PTXAS_FROM = re.compile(r"def get_ptxas\(arch(?:.*\n){1,4}?.*\barch (?:>=|<) (\d+)")
+_PTXAS_VARIABLE = "TRITON_PTXAS_PATH"
 
 
 class Triton(Framework):
@@ -25,6 +31,31 @@ class Triton(Framework):
 
     toolchain = "c"
     compiling_imports = ("triton", "torch._inductor")
+    compiling_calls: ClassVar[Mapping[str, str]] = {
+        "torch.compile": r"(?m)^[^#\n]*\btorch\.compile\b"
+    }
+
+    def list_assemblers(self, tree: FileSystem, directory: str) -> Sequence[Assembler]:
+        backend = f"{directory}/backends/nvidia"
+        source = tree.text(f"{backend}/compiler.py")
+        if source is None:
+            paths = tree.glob(directory, "*/*/bin/ptxas")  # third_party/cuda, before 3.0
+            return [Assembler(path, _PTXAS_VARIABLE) for path in paths[:1]]
+
+        second = _SECOND_PTXAS_FROM.search(source)
+        if second is None:
+            return [Assembler(f"{backend}/bin/ptxas", _PTXAS_VARIABLE)]
+
+        # The first releases with a second ptxas keep the hyphen of its name in the variable.
+        knobs = tree.text(f"{directory}/knobs.py") or ""
+        separator = "-" if "{binary.upper()}_PATH" in knobs else "_"
+        variable = f"TRITON_PTXAS{separator}BLACKWELL_PATH"
+
+        sm = int(second.group(1))
+        return [
+            Assembler(f"{backend}/bin/ptxas", _PTXAS_VARIABLE, below_sm=sm),
+            Assembler(f"{backend}/bin/ptxas-blackwell", variable, from_sm=sm),
+        ]
 
     def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:
         sources = [

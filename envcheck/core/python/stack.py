@@ -40,6 +40,7 @@ from envcheck.core.python.statement_problems import (
 )
 from envcheck.core.python.sys_path import SysPath
 from envcheck.core.python.tls_overflows import find_tls_overflows
+from envcheck.core.reach.packages import PackageReach
 from envcheck.core.rehearsal.collector import Rehearser
 
 # Given the modules that are about to be imported, it returns work that goes on meanwhile.
@@ -75,6 +76,7 @@ class PythonStack:
     reach: Reach = field(default_factory=Reach)
     statement_problems: tuple[StartProblem, ...] = ()
     rehearsal: Rehearsal | None = None
+    package_reach: PackageReach | None = None
 
 
 def locate(context: TargetContext) -> LocatedPython | None:
@@ -206,6 +208,7 @@ def examine(
         reach=entry_points.describe_reach(),
         statement_problems=without_rehearsed_doubts(context, statement_problems, rehearsal),
         rehearsal=rehearsal,
+        package_reach=entry_points.selection.reach,
     )
 
 

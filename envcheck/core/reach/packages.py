@@ -6,6 +6,7 @@ import re
 from typing import Iterable, Iterator
 
 from envcheck.core.facts.loading import Need
+from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.ecosystem import VENDOR_PACKAGE
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS
@@ -76,6 +77,20 @@ class PackageReach:
     def is_required_by_another(self, name: str) -> bool:
         """Return whether a distribution may be there only because another requires it."""
         return self._graph.is_required(name)
+
+    def is_built_on(self, name: str, packages: Iterable[str]) -> bool:
+        """Return whether a distribution requires one of these top-level packages."""
+        return not self._graph.find_required([name]).isdisjoint(self._find_owners(packages))
+
+    def list_gpu_distributions(self) -> list[Distribution]:
+        """Return those that have GPU code or are built on some, but for the vendors' own."""
+        with_gpu_code = self._find_owners(self._gpu_modules) | self._graph.named_for_gpu
+        users = self._graph.find_users(with_gpu_code)
+        return [
+            distribution
+            for name, distribution in self._distributions.items()
+            if name in users and not VENDOR_PACKAGE.fullmatch(name)
+        ]
 
     def list_sources(self, without: Iterable[str] = ()) -> Iterator[str]:
         """Yield the sources that the job may run, but for those of some top-level packages."""

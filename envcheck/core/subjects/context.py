@@ -23,6 +23,7 @@ from envcheck.core.loader.inventory import Inventory
 from envcheck.core.loader.process import MappedFile
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.environment import PythonEnvironment
+from envcheck.core.reach.packages import PackageReach
 
 
 class LibraryUse(NamedTuple):
@@ -46,6 +47,7 @@ class CollectorContext:
     default_simulation: LoadSimulation
     python_environment: PythonEnvironment | None
     entries: list[EntryPoint]
+    package_reach: PackageReach | None = None
 
     # Collectors fill these two. The installations are of components whose source is "subject".
     installations: dict[str, list[Installation]] = field(default_factory=dict)

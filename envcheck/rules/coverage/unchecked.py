@@ -25,8 +25,8 @@ NOTHING_CHECKED = define_rule_without_check(
 
     Cause: The target has no framework, GPU extension or launcher, and the matrix asks for nothing
     that could be checked. Or a host specifies no GPU, or the job loads no GPU code that envcheck
-    reads: NVIDIA's own libraries and kernels that are compiled at run time do not count. The
-    outcome is `unknown`, which fails with `--strict`.
+    reads, and has no compiler that it knows: NVIDIA's own libraries do not count. The outcome is
+    `unknown`, which fails with `--strict`.
 
     Fix: Specify what the job runs with `imports` and `commands`, or its Python with `--python`.
     Give each host a `gpu`.
@@ -111,6 +111,8 @@ def _report_host(case: Case, host: Host, findings: Sequence[Finding]) -> Iterato
         fix = 'Specify its GPU: gpu=H100 in --host, or gpu = "H100" in a matrix.'
     elif _has_device_code(case, host.gpu.stack, host.gpu.arch):
         return  # gpu-arch or gfx-target has the verdict, also on code that cannot be read
+    elif _has_compiler_verdict(host, findings):
+        return
     elif host.gpu.stack in stacks_used(case):
         reason = (
             f"the target uses {ACCELERATOR_TITLES[host.gpu.stack]}, "
@@ -147,6 +149,14 @@ def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Findin
     if case.matrix.accelerator == "none":
         return bool(rules)
     return host.driver is None and "reference" in rules
+
+
+def _has_compiler_verdict(host: Host, findings: Sequence[Finding]) -> bool:
+    """Return whether a compiler that makes the job's kernels was checked against a host."""
+    return any(
+        finding.rule == "jit-tools" and finding.host == host.name and finding.outcome in _VERDICTS
+        for finding in findings
+    )
 
 
 def _has_device_code(case: Case, stack: Stack, arch: str) -> bool:

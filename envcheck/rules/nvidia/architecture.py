@@ -21,7 +21,7 @@ from envcheck.model.nvidia.architecture import (
 from envcheck.model.nvidia.cuda_uses import find_cuda_uses
 from envcheck.model.nvidia.toolkits import FIX_UNKNOWN_RELEASE, is_at_least, toolkit_of
 from envcheck.model.stacks import LoadedDeviceCode, loaded_device_code
-from envcheck.model.wording import base_name, format_list
+from envcheck.model.wording import base_name, format_list, name_gpu
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
 from envcheck.rules.engine.waivers import is_waived_apart, narrow_to_library
@@ -91,7 +91,7 @@ def _judge_host(case: Case, host: Host, gpu: Gpu) -> Iterator[Finding]:
         subject=component,
         outcome=Outcome.FAIL,
         message=(
-            f"{clause}, which has no code for {_name_gpu(gpu)}: "
+            f"{clause}, which has no code for {name_gpu(gpu)}: "
             f"it supports sm_{lowest_sm} and later."
         ),
         evidence=[detail for failure in failures for detail in failure.details],
@@ -123,7 +123,7 @@ def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Findi
     if toolkit_of(case, use.version) is None:
         if host.driver is None:  # otherwise driver-version reports it
             message = (
-                f"Cannot determine whether NVIDIA's libraries support {_name_gpu(gpu)}: "
+                f"Cannot determine whether NVIDIA's libraries support {name_gpu(gpu)}: "
                 f"{use.clause}, which is not in envcheck's table."
             )
             yield finding("cuda", Outcome.UNKNOWN, message, fix=FIX_UNKNOWN_RELEASE, host=host)
@@ -133,7 +133,7 @@ def _check_toolkit_knows_gpu(case: Case, host: Host, gpu: Gpu) -> Iterator[Findi
     first_release = FIRST_RELEASE.get(generation)
     if first_release and not is_at_least(use.version, first_release):
         message = (
-            f"{use.clause}, which is older than {_name_gpu(gpu)}. "
+            f"{use.clause}, which is older than {name_gpu(gpu)}. "
             "NVIDIA's libraries run there only if they include PTX."
         )
         evidence = [file_line("from", use.evidence)]
@@ -214,7 +214,7 @@ def _judge_owner(machine: _Machine, owner: str, libraries: list[_Library]) -> Fi
         vital = [library for library in unfit if library.owned.essential]
         return _report_unfit(machine, owner, vital or unfit)
 
-    message = f"{owner} has code for {_name_gpu(machine.gpu)}"
+    message = f"{owner} has code for {name_gpu(machine.gpu)}"
     ptx_drivers = [library.fit.driver or "" for library in libraries]
     needed_driver = max(ptx_drivers, key=version_numbers, default="")
     if needed_driver:
@@ -235,19 +235,19 @@ def _report_unfit(machine: _Machine, owner: str, libraries: list[_Library]) -> F
     evidence = [_describe_code(library) for library in libraries[:_MAX_LIBRARIES_SHOWN]]
 
     if worst.fit.state == "unknown":
-        message = f"Cannot determine whether {names} runs on {_name_gpu(gpu)}: {worst.fit.why}."
+        message = f"Cannot determine whether {names} runs on {name_gpu(gpu)}: {worst.fit.why}."
         fix = "Run it on that GPU, and waive this finding."
         unknown = finding(owner, Outcome.UNKNOWN, message, evidence, fix=fix, host=host)
         return replace(unknown, declared=unknown.declared and worst.owned.essential)
 
     if worst.fit.state == "none":
         message = (
-            f"{owner} has no code for {_name_gpu(gpu)} in {names}. Its kernels fail with error 209."
+            f"{owner} has no code for {name_gpu(gpu)} in {names}. Its kernels fail with error 209."
         )
         fix = f"{_suggest_rebuild(owner, gpu)}."
     else:
         message = (
-            f"{owner} has only PTX {worst.fit.why} for {_name_gpu(gpu)} in {names}, "
+            f"{owner} has only PTX {worst.fit.why} for {name_gpu(gpu)} in {names}, "
             f"which driver {driver} cannot compile (error 222)."
         )
         fix = f"{_suggest_rebuild(owner, gpu)}, or upgrade the driver to {worst.fit.driver}."
@@ -269,9 +269,3 @@ def _suggest_rebuild(owner: str, gpu: Gpu) -> str:
         f"Install a build of {owner} for {gpu.arch}, "
         f"or rebuild it with {capability} among its architectures"
     )
-
-
-def _name_gpu(gpu: Gpu) -> str:
-    if gpu.model == gpu.arch:
-        return gpu.arch
-    return f"the {gpu.model} ({gpu.arch})"

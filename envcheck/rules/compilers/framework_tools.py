@@ -1,6 +1,7 @@
-"""The compilers and headers that frameworks use at run time."""
+"""The C compiler and the files that Triton and XLA need beside their assembler."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.facts.tools import Tool, Tools
@@ -10,8 +11,9 @@ from envcheck.core.frameworks.registry import BY_PACKAGE
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.components import effective_installations
+from envcheck.model.reach import list_entries_of_package
 from envcheck.model.wording import format_list
-from envcheck.rules.engine.define import finding, rule
+from envcheck.rules.engine.define import finding
 
 _FIXES_BY_TOOL = {
     "compiler": "Install gcc and libc6-dev, or set CC.",
@@ -24,17 +26,8 @@ _FIXES_BY_TOOL = {
 }
 
 
-@rule("jit-tools")
-def jit_tools(case: Case) -> Iterator[Finding]:
-    """A compiler or header that a framework uses at run time is missing.
-
-    Cause: Triton, and so torch.compile, builds a C extension for each kernel, and needs a C
-    compiler and Python.h. XLA needs ptxas and libdevice. They are checked when `imports` names
-    triton, torch._inductor, jax or tensorflow.compiler, since many jobs have these installed and
-    never use them.
-
-    Fix: Install what the finding names. Slim and runtime base images have none of it.
-    """
+def judge_framework_tools(case: Case) -> Iterator[Finding]:
+    """Judge the tools of each framework with a toolchain. They fail only if it is declared."""
     tools = case.facts.tools
     frameworks = {
         package: framework
@@ -44,6 +37,10 @@ def jit_tools(case: Case) -> Iterator[Finding]:
 
     for package in sorted(frameworks):
         yield from _judge_tools(package, tools)
+
+    if tools:
+        for package in sorted({tool.user for tool in tools.found} - set(frameworks)):
+            yield from _judge_undeclared_tools(case, package, tools)
 
     for framework in frameworks.values():
         if tools and framework.toolchain == "c":
@@ -60,15 +57,39 @@ def _judge_tools(package: str, tools: Tools | None) -> Iterator[Finding]:
 
     needed = [tool for tool in tools.found if tool.user == package]
     unusable = [tool for tool in needed if tool.path is None or tool.error]
+    untried = [tool for tool in needed if tool.untried]
 
     if unusable:
         yield _report_unusable_tools(package, unusable)
+    elif untried:
+        message = f"The C compiler of {package} was not tried: {untried[0].untried}."
+        yield finding(package, Outcome.SKIP, message)
     elif needed:
         names = [tool.name for tool in needed]
         evidence = [line(tool.name, tool.path or "") for tool in needed]
         yield finding(
             package, Outcome.PASS, f"{package} has {format_list(names)}.", evidence=evidence
         )
+
+
+def _judge_undeclared_tools(case: Case, package: str, tools: Tools) -> Iterator[Finding]:
+    """Yield a warning or a note, since many jobs have such a framework and never compile."""
+    needs = {entry.need for entry in list_entries_of_package(case, package)}
+    call = tools.called.get(package)
+    if call is None and needs.isdisjoint(("direct", "required")):
+        return
+
+    for verdict in _judge_tools(package, tools):
+        if verdict.outcome is not Outcome.FAIL:
+            continue
+
+        if call:
+            message = f"The application has a call to {call}, and {verdict.message}"
+            yield replace(verdict, outcome=Outcome.WARN, message=message)
+        else:
+            module = BY_PACKAGE[package].compiling_imports[0]
+            message = f"{verdict.message} If the job uses it, add {module} to `imports`."
+            yield replace(verdict, outcome=Outcome.SKIP, message=message)
 
 
 def _report_unusable_tools(package: str, tools: list[Tool]) -> Finding:

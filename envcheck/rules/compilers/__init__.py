@@ -1,0 +1,1 @@
+"""The compilers that run with the job."""

@@ -1,0 +1,131 @@
+"""Whether a compiler can build anything in the image, whatever the host."""
+
+from envcheck.core.facts.compilers import Compiler, CompilerKind, CompilerUse, PartName
+from envcheck.core.findings import Outcome, line
+from envcheck.model.case import Case
+from envcheck.model.wording import format_list
+from envcheck.rules.compilers.verdicts import Verdict
+
+_FIXES_BY_KIND: dict[CompilerKind, str] = {
+    "ptxas": "Reinstall the package, or set {variable} to the ptxas of a CUDA toolkit.",
+    "nvcc": (
+        "Use a devel base image or install the toolkit's nvcc with g++, "
+        "and let {variable} lead to it."
+    ),
+    "nvvm": (
+        "Install nvidia-cuda-nvcc-cu12, or nvidia-nvvm for CUDA 13, or set {variable} to a toolkit."
+    ),
+}
+_FIXES_BY_PART: dict[PartName, str] = {
+    "host compiler": (
+        "Install g++, or set NVCC_CCBIN to a C++ compiler. "
+        "Activating a conda environment selects its own."
+    ),
+    "cc1plus": "Install g++ of the same release as gcc.",
+    "headers": (
+        "Install the headers of this CUDA release: the package cuda-cudart-dev, "
+        "or the wheel nvidia-cuda-runtime-cu12 (nvidia-cuda-runtime for CUDA 13)."
+    ),
+    "libdevice": (
+        "Keep nvvm/libdevice when you slim the image, or reinstall nvidia-cuda-nvcc-cu12 "
+        "(nvidia-nvvm for CUDA 13, cuda-nvvm-tools in conda)."
+    ),
+    "comgr": "Install the package comgr of this ROCm.",
+}
+_FIX_REFUSAL = "Install what the compiler's error names, from the same release as the compiler."
+
+
+def judge_in_image(case: Case, use: CompilerUse) -> Verdict | None:
+    """Return the verdict that holds on every host, or None if there is nothing to say."""
+    if use.compiler.path is None:
+        return _report_absent(case, use)
+
+    fault = _find_fault(use, outcome=_choose_outcome_of_fault(case, use))
+    if fault is not None:
+        return fault
+
+    builds = use.compiler.builds
+    untried = [build for build in builds if build.result == "unable"]
+    if untried:
+        return Verdict(use, Outcome.SKIP, f"which was not tried: {untried[0].detail}")
+
+    if not use.is_certain(case.declared_imports):
+        return None
+    if any(build.result == "built" for build in builds):
+        return Verdict(use, Outcome.PASS, "which built a test kernel")
+    return Verdict(use, Outcome.PASS, _describe_parts(use.compiler))
+
+
+def _report_absent(case: Case, use: CompilerUse) -> Verdict:
+    """Report a compiler that is not there. Many jobs use a package without ever compiling."""
+    compiler = use.compiler
+    imports = case.declared_imports
+
+    if use.is_imported(imports):
+        outcome = Outcome.FAIL
+    elif use.is_certain(imports):
+        outcome = Outcome.WARN
+    else:
+        outcome = Outcome.SKIP
+
+    return Verdict(
+        use=use,
+        outcome=outcome,
+        clause="which is not found",
+        fix=_FIXES_BY_KIND[compiler.kind].format(variable=compiler.variable),
+        evidence=(line("searched", ", ".join(compiler.searched)),),
+        is_fault=True,
+    )
+
+
+def _choose_outcome_of_fault(case: Case, use: CompilerUse) -> Outcome:
+    """Return the outcome for a compiler that is installed and builds nothing."""
+    if use.is_certain(case.declared_imports):
+        return Outcome.FAIL
+    if use.compiles_all_kernels or use.is_direct(case.declared_imports):
+        return Outcome.WARN
+    return Outcome.SKIP
+
+
+def _find_fault(use: CompilerUse, outcome: Outcome) -> Verdict | None:
+    compiler = use.compiler
+
+    missing = compiler.missing_parts
+    if missing:
+        names = [_name_part(part.name, part.wanted) for part in missing]
+        evidence = [
+            line("searched", f"{part.wanted}: {', '.join(part.searched)}") for part in missing
+        ]
+        fix = " ".join(_FIXES_BY_PART[part.name] for part in missing)
+        clause = f"which lacks {format_list(names)}"
+        return Verdict(use, outcome, clause, fix, tuple(evidence), is_fault=True)
+
+    if compiler.refuses_gcc:
+        newest = compiler.newest_gcc
+        clause = f"which refuses GCC {compiler.gcc} as its host compiler: it accepts up to {newest}"
+        fix = f"Install g++ {newest} and set NVCC_CCBIN to it, or upgrade the CUDA toolkit."
+        paths = [part.path for part in compiler.parts if part.name == "host compiler" and part.path]
+        evidence = [line("runs", path, paths=[path], variables=["PATH"]) for path in paths]
+        return Verdict(use, outcome, clause, fix, tuple(evidence), is_fault=True)
+
+    build = compiler.find_build(arch="")
+    if build and build.result == "refused":
+        clause = f"which cannot build a test kernel ({build.detail})"
+        return Verdict(use, outcome, clause, _FIX_REFUSAL, is_fault=True)
+
+    return None
+
+
+def _name_part(name: PartName, wanted: str) -> str:
+    if name == "host compiler":
+        return f"its host C++ compiler, {wanted}"
+    if name == "cc1plus":
+        return "a host C++ compiler: gcc is there without g++ (cc1plus)"
+    return wanted
+
+
+def _describe_parts(compiler: Compiler) -> str:
+    names = [part.wanted for part in compiler.parts]
+    if not names:
+        return "which is installed"
+    return f"which is installed with {format_list(names)}"
