@@ -44,6 +44,7 @@ def add_native_code(
     native.add_commands()
     native.add_libraries_of_application()
     in_conda = native.add_conda_packages()
+    native.add_plugin_directories()
 
     # A node's PATH has a whole site's software.
     if not stack.reach.is_followed and context.launch.kind != "node":
@@ -116,6 +117,17 @@ class _NativeCode:
                 in_job.append(package)
 
         return list(dict.fromkeys(in_job))
+
+    def add_plugin_directories(self) -> None:
+        """Add the GPU plugins of the libraries that the job's imports and commands load."""
+        for entry in list(self.entries):
+            host = self._stack.simulation.finished.get((entry.kind, entry.name))
+            if host is None or entry.problems or entry.need not in ("direct", "required"):
+                continue
+
+            with self._context.gap_on_error("libraries"):
+                for plugin in self._plugins.find_in_plugin_directories(entry):
+                    self._add_plugin(plugin, host, entry.package or entry.name, entry.need)
 
     def add_programs_on_path(self) -> None:
         # Beside a framework, the programs of the system's own packages are no job.

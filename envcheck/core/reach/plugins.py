@@ -25,12 +25,27 @@ class Plugins:
 
     def select(self, paths: Iterable[str]) -> list[Binary]:
         """Return the libraries that have code for a GPU, outside Python's and the vendors'."""
+        skipped = {"site-packages", *NON_EXTENSION_DIRECTORIES}
+        return self._select_with_gpu_code(
+            path for path in paths if skipped.isdisjoint(path.split("/")[:-1])
+        )
+
+    def find_in_plugin_directories(self, entry: EntryPoint) -> list[Binary]:
+        """Return those such as plugins/libNameCUDA.so, beside a library libName.so that loads."""
+        paths = []
+        for library in entry.libraries:
+            name = stem(library.copy.path)
+            directory = f"{posixpath.dirname(library.copy.path)}/plugins"
+            for path in self._inventory.find_under(directory):
+                if name and stem(path).startswith(name):
+                    paths.append(path)
+
+        return self._select_with_gpu_code(paths)
+
+    def _select_with_gpu_code(self, paths: Iterable[str]) -> list[Binary]:
         plugins = []
         for path in paths:
-            *directories, name = path.split("/")
-            if not stem(path) or classify_library(name):
-                continue
-            if {"site-packages", *NON_EXTENSION_DIRECTORIES}.intersection(directories):
+            if not stem(path) or classify_library(posixpath.basename(path)):
                 continue
 
             binary = self._context.binaries.get(path)

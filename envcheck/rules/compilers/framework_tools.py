@@ -76,7 +76,7 @@ def _judge_undeclared_tools(case: Case, package: str, tools: Tools) -> Iterator[
     """Yield a warning or a note, since many jobs have such a framework and never compile."""
     needs = {entry.need for entry in list_entries_of_package(case, package)}
     call = tools.called.get(package)
-    if call is None and needs.isdisjoint(("direct", "required")):
+    if call is None and needs <= {"none"}:
         return
 
     for verdict in _judge_tools(package, tools):

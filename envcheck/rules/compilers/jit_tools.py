@@ -32,7 +32,7 @@ def jit_tools(case: Case) -> Iterator[Finding]:
     imports = case.declared_imports
     verdicts = []
     for use in case.facts.tools.uses:
-        if use.need in ("optional", "none") and not use.is_certain(imports):
+        if use.need == "none" and not use.is_certain(imports):
             continue
 
         in_image = judge_in_image(case, use)

@@ -153,10 +153,7 @@ def _was_checked_without_a_gpu(case: Case, host: Host, findings: Sequence[Findin
 
 def _has_compiler_verdict(host: Host, findings: Sequence[Finding]) -> bool:
     """Return whether a compiler that makes the job's kernels was checked against a host."""
-    return any(
-        finding.rule == "jit-tools" and finding.host == host.name and finding.outcome in _VERDICTS
-        for finding in findings
-    )
+    return any(finding.rule == "jit-tools" and finding.host == host.name for finding in findings)
 
 
 def _has_device_code(case: Case, stack: Stack, arch: str) -> bool:

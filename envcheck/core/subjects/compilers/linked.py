@@ -50,7 +50,7 @@ def find_linked_uses(collector: CollectorContext) -> Iterator[CompilerUse]:
     if not has_compiler:
         return
 
-    seen: set[str] = set()
+    seen: set[Binary] = set()
     entries = sorted(collector.entries, key=lambda entry: _NEEDS_STRONGEST_FIRST.index(entry.need))
     for entry in entries:
         simulation = collector.simulation_of(entry)
@@ -61,47 +61,23 @@ def find_linked_uses(collector: CollectorContext) -> Iterator[CompilerUse]:
         if framework and framework.kernel_sources and entry.kind == "import":
             yield from _find_framework_use(collector, entry, framework)
 
-        for caller in _list_callers(collector, entry, simulation, seen):
-            with collector.context.gap_on_error("tools", caller.binary.path):
-                yield from _read_uses(collector, entry, caller)
+        for binary in _list_loaded_files(collector, entry):
+            if binary in seen or not _links_a_compiler(binary):
+                continue
+
+            seen.add(binary)
+            with collector.context.gap_on_error("tools", binary.path):
+                yield from _read_uses(collector, entry, _Caller(binary, simulation))
 
 
-def _list_callers(
-    collector: CollectorContext, entry: EntryPoint, simulation: LoadSimulation, seen: set[str]
-) -> Iterator[_Caller]:
-    """Yield an entry point's files and plugins that link a compiler, but for those in `seen`."""
-    loaded = _list_loaded_files(collector, entry)
-
-    for path in [*loaded, *_list_plugins(collector, loaded)]:
-        if path in seen:
-            continue
-        seen.add(path)
-
-        binary = collector.context.binaries.get(path)
-        if binary is None or not _links_a_compiler(binary) or is_nvidia_library(path):
-            continue
-
-        process = simulation
-        if path not in loaded:
-            process = simulation.fork()
-            process.open(path, via="path")
-        yield _Caller(binary, process)
-
-
-def _list_loaded_files(collector: CollectorContext, entry: EntryPoint) -> dict[str, None]:
+def _list_loaded_files(collector: CollectorContext, entry: EntryPoint) -> list[Binary]:
+    """Return the files that an entry point brings into its process, but for NVIDIA's own."""
     paths = [*entry.files, *(library.copy.path for library in entry.libraries)]
     if entry.kind == "command" and entry.path:
-        paths.append(collector.context.tree.realpath(entry.path) or entry.path)
-    return dict.fromkeys(paths)
+        paths.append(entry.path)
 
-
-def _list_plugins(collector: CollectorContext, libraries: dict[str, None]) -> Iterator[str]:
-    """Yield the files such as plugins/libNameCUDA.so beside a library libName.so."""
-    for library in libraries:
-        directory = f"{posixpath.dirname(library)}/plugins"
-        for path in collector.inventory.find_under(directory):
-            if stem(library) and stem(path).startswith(stem(library)):
-                yield path
+    own_paths = [path for path in dict.fromkeys(paths) if not is_nvidia_library(path)]
+    return list(filter(None, map(collector.context.binaries.get, own_paths)))
 
 
 def _links_a_compiler(binary: Binary) -> bool:
@@ -128,7 +104,7 @@ def _read_uses(
             user=entry.package or entry.name,
             compiler=compiler,
             need=entry.need,
-            compiles_all_kernels=not _has_other_kernels(collector, entry, caller),
+            compiles_all_kernels=not _has_other_kernels(collector, entry),
             loads_ptx="nvrtcGetPTX" in functions and not gets_machine_code,
         )
 
@@ -143,9 +119,9 @@ def _find_needed(caller: _Caller, libraries: tuple[str, ...]) -> Binary | None:
     return None
 
 
-def _has_other_kernels(collector: CollectorContext, entry: EntryPoint, caller: _Caller) -> bool:
+def _has_other_kernels(collector: CollectorContext, entry: EntryPoint) -> bool:
     """Return whether a package has kernels that are built already, or can use a framework's."""
-    if entry.package in BY_PACKAGE or list_device_code(caller.binary):
+    if entry.package in BY_PACKAGE:
         return True
 
     siblings = [entry]
@@ -155,11 +131,8 @@ def _has_other_kernels(collector: CollectorContext, entry: EntryPoint, caller: _
     for sibling in siblings:
         if {"kernels", "framework"}.intersection(sibling.uses):
             return True
-
-        for path in _list_loaded_files(collector, sibling):
-            binary = collector.context.binaries.get(path)
-            if binary and not is_nvidia_library(path) and list_device_code(binary):
-                return True
+        if any(map(list_device_code, _list_loaded_files(collector, sibling))):
+            return True
     return False
 
 

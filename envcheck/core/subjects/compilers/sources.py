@@ -35,9 +35,7 @@ _NVCC_OPTION = re.compile(rb"""["' ]--?(gencode|arch|gpu-architecture|cubin|ptx|
 _BUILDS_EXTENSION = re.compile(rb"cpp_extension(\.| import [^\n]*\b)load(_inline)?\b")
 _LIBDEVICE = re.compile(rb"""nvvm(/|["'],\s*["'])libdevice""")
 _NVRTC = re.compile(rb"nvrtcCompileProgram")
-_WHEEL_TOOLKIT = re.compile(
-    rb"""nvidia[./]cu\d|["']cu1\d["']|nvidia.cuda.nvcc|nvidia_binary"""
-)
+_WHEEL_TOOLKIT = re.compile(rb"""nvidia[./]cu\d|["']cu1\d["']|nvidia.cuda.nvcc|nvidia_binary""")
 _TOOLKIT_HEADER = re.compile(rb"#\s*include\s*<(cuda_fp16\.h)>")
 
 
@@ -91,7 +89,7 @@ def _read_packages(
         for name in distribution.modules:
             with context.gap_on_error("tools", name):
                 directory = environment.importer.find_package_directory(name)
-                if directory is None or name in BY_PACKAGE:
+                if directory is None:
                     continue
 
                 paths = _list_files(context, directory)
@@ -110,7 +108,7 @@ def _select_distributions(
         need = reach.find_distribution_need(distribution.name)
         if distribution.name in imported:
             need = "direct"
-        if need in ("direct", "required"):
+        if need in ("direct", "required") and BY_PACKAGE.keys().isdisjoint(distribution.modules):
             yield distribution, need
 
 

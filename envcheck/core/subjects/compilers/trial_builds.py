@@ -48,7 +48,7 @@ class TrialBuilder:
         """
         compiler = use.compiler
         is_certain = use.is_certain(self.imports)
-        is_needed = is_certain or use.need in ("direct", "required")
+        is_needed = is_certain or use.need != "none"
         if not (self._context.plan.executes and is_needed and _can_be_tried(compiler)):
             return use
 
