@@ -79,6 +79,7 @@ class _NativeCode:
 
         self.entries: list[EntryPoint] = []
         self._loaded: set[str] = set()  # the paths of all their libraries
+        self._plugin_paths: set[str] = set()  # also of those that do not load
         self._commands: set[str | None] = set()  # the paths of their programs, without links
 
         for entry in stack.entries:
@@ -126,8 +127,24 @@ class _NativeCode:
                 continue
 
             with self._context.gap_on_error("libraries"):
-                for plugin in self._plugins.find_in_plugin_directories(entry):
-                    self._add_plugin(plugin, host, entry.package or entry.name, entry.need)
+                self._add_plugins_in_turn(entry, host)
+
+    def _add_plugins_in_turn(self, entry: EntryPoint, host: LoadSimulation) -> None:
+        """Open an entry point's plugins in one process, since later ones link earlier ones."""
+        plugins = self._plugins.find_in_plugin_directories(entry)
+        names = {plugin.soname for plugin in plugins}
+        plugins.sort(key=lambda plugin: len(names.intersection(plugin.elf.needed)))
+
+        failed: set[str] = set()
+        for plugin in plugins:
+            if not failed.isdisjoint(plugin.elf.needed):
+                continue
+
+            process = self._add_plugin(plugin, host, entry.package or entry.name, entry.need)
+            if process.problems:
+                failed.add(plugin.soname)
+            else:
+                host = process
 
     def add_programs_on_path(self) -> None:
         # Beside a framework, the programs of the system's own packages are no job.
@@ -173,11 +190,12 @@ class _NativeCode:
 
     def _add_plugin(
         self, plugin: Binary, host: LoadSimulation, owner: str, need: Need = "direct"
-    ) -> None:
-        """Add a library that is opened in the process `host`, unless something has loaded it."""
-        if plugin.path in self._loaded:
-            return
+    ) -> LoadSimulation:
+        """Add a library unless something has loaded it, and return `host` as it is after that."""
+        if plugin.path in self._loaded or plugin.path in self._plugin_paths:
+            return host
 
+        self._plugin_paths.add(plugin.path)
         simulation = host.fork()
         simulation.open_package_file(plugin.path)
         simulation.problems[:] = [
@@ -195,6 +213,7 @@ class _NativeCode:
             is_named=True,
         )
         self._add(simulation.finish_entry(entry))
+        return simulation
 
 
 def _is_left_to_its_host(problem: Problem) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envcheck.core.facts.compilers import CompilerUse
 from envcheck.core.findings import Finding
 from envcheck.model.case import Case
 from envcheck.rules.compilers.framework_tools import judge_framework_tools
@@ -29,10 +30,9 @@ def jit_tools(case: Case) -> Iterator[Finding]:
     if case.facts.tools is None:
         return
 
-    imports = case.declared_imports
     verdicts = []
     for use in case.facts.tools.uses:
-        if use.need == "none" and not use.is_certain(imports):
+        if not _may_happen(case, use):
             continue
 
         in_image = judge_in_image(case, use)
@@ -47,3 +47,11 @@ def jit_tools(case: Case) -> Iterator[Finding]:
                 verdicts.append(on_host)
 
     yield from merge_verdicts(case, verdicts)
+
+
+def _may_happen(case: Case, use: CompilerUse) -> bool:
+    """Return whether the job reaches a use, and is meant for the GPUs of its compiler."""
+    stack = "rocm" if use.compiler.kind == "hiprtc" else "cuda"
+    if case.matrix.accelerator not in (None, stack):
+        return False
+    return use.need != "none" or use.is_certain(case.declared_imports)

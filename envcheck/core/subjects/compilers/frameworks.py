@@ -19,6 +19,7 @@ from envcheck.core.reach.sources import search_sources
 from envcheck.core.subjects.compilers.toolkit import (
     DEFAULT_ROOTS,
     find_file,
+    is_built_for_rocm,
     list_wheel_roots,
     read_release,
 )
@@ -125,7 +126,7 @@ def _find_assemblers(
 ) -> Iterator[CompilerUse]:
     """Yield a use for each ptxas that a framework brings, or for the one that replaces it."""
     context = environment.context
-    if any(build.accelerator == "rocm" for build in environment.builds.values()):
+    if is_built_for_rocm(environment):
         return
 
     for assembler in framework.list_assemblers(context.tree, directory):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Iterator, NamedTuple
 
 from envcheck.core.facts.compilers import Compiler, CompilerPart, CompilerUse
-from envcheck.core.facts.loading import EntryPoint
+from envcheck.core.facts.loading import EntryPoint, Need
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.base import Framework
 from envcheck.core.frameworks.registry import BY_PACKAGE
@@ -90,7 +90,7 @@ def _read_uses(
     functions = {reference.name for reference in caller.binary.references}
 
     for function, libraries in _LIBRARIES_BY_FUNCTION.items():
-        library = _find_needed(caller, libraries) if function in functions else None
+        library = _find_linked_library(caller, libraries) if function in functions else None
         if library is None:
             continue  # the loader's rules report a library that is missing
 
@@ -103,13 +103,20 @@ def _read_uses(
         yield CompilerUse(
             user=entry.package or entry.name,
             compiler=compiler,
-            need=entry.need,
+            need=_find_need(collector, entry),
             compiles_all_kernels=not _has_other_kernels(collector, entry),
             loads_ptx="nvrtcGetPTX" in functions and not gets_machine_code,
         )
 
 
-def _find_needed(caller: _Caller, libraries: tuple[str, ...]) -> Binary | None:
+def _find_need(collector: CollectorContext, entry: EntryPoint) -> Need:
+    context = collector.context
+    if entry.kind == "command" and entry.name in (*context.job.programs, *context.plan.commands):
+        return "direct"
+    return entry.need
+
+
+def _find_linked_library(caller: _Caller, libraries: tuple[str, ...]) -> Binary | None:
     """Return the file that the process has for the first of these that the caller links."""
     for library in libraries:
         for name in caller.binary.elf.needed:

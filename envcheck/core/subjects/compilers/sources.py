@@ -18,7 +18,7 @@ from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.reach.packages import PackageReach
 from envcheck.core.reach.sources import SIDE_DIRECTORIES
 from envcheck.core.subjects.compilers.nvcc import NvccHabits, find_nvcc
-from envcheck.core.subjects.compilers.toolkit import find_nvrtc_header, find_nvvm
+from envcheck.core.subjects.compilers.toolkit import find_nvrtc_header, find_nvvm, is_built_for_rocm
 from envcheck.core.subjects.context import CollectorContext
 
 # Of each package, so many directories are listed, and so many files of a kind are read.
@@ -56,7 +56,7 @@ def find_source_uses(collector: CollectorContext) -> Iterator[CompilerUse]:
     """Yield the uses of the GPU packages that the job needs. Frameworks declare their own."""
     environment = collector.python_environment
     reach = collector.package_reach
-    if environment is None or reach is None:
+    if environment is None or reach is None or is_built_for_rocm(environment):
         return
 
     for package in _read_packages(collector, environment, reach):

@@ -16,6 +16,11 @@ DEFAULT_ROOTS = ("/usr/local/cuda", "/opt/cuda")
 ROOT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 
 
+def is_built_for_rocm(environment: PythonEnvironment) -> bool:
+    """Return whether a framework is built for ROCm. Packages then pass over CUDA's compilers."""
+    return any(build.accelerator == "rocm" for build in environment.builds.values())
+
+
 def read_release(context: TargetContext, path: str | None) -> str:
     """Return the version in the banner of one of the toolkit's compilers, or "" if it has none."""
     binary = context.binaries.get(path) if path else None
