@@ -116,8 +116,8 @@ def test_a_hang_costs_one_unknown_and_leaves_no_process(root):
 
 def test_each_architecture_gets_its_own_verdict(root):
     root.library("/usr/lib/libhopper.so.1", ["warp"])
-    root.library("/opt/kernels/libsm90.so", needs={"libhopper.so.1": ["warp"]})
-    install(root, "if sm == 90: ctypes.CDLL('/opt/kernels/libsm90.so')")
+    root.library("/opt/kernels/sm90/libops.so", needs={"libhopper.so.1": ["warp"]})
+    install(root, "if sm == 90: ctypes.CDLL('/opt/kernels/sm90/libops.so')")
     rehearse(root, DECLARED + H100 + A100).is_clean()
 
     root.at("/usr/lib/libhopper.so.1").unlink()
