@@ -6,9 +6,11 @@ It runs in the job's own Python, with a JSON request on stdin, and answers in li
 import _imp
 import contextlib
 import faulthandler
+import glob
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -139,7 +141,9 @@ def load_in_child(path: str, module: str, seconds: float) -> str:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         faulthandler.disable()
-        os.write(write_end, load_file(path, module).encode("utf-8", "replace")[:4000] + b"\n")
+        os.write(
+            write_end, load_with_wheels(path, module).encode("utf-8", "replace")[:4000] + b"\n"
+        )
         os._exit(0)
 
     os.close(write_end)
@@ -148,6 +152,21 @@ def load_in_child(path: str, module: str, seconds: float) -> str:
     with open(read_end, "rb") as pipe:
         answer = pipe.read()
     return answer.decode("utf-8", "replace").strip() if answer else "it crashes or hangs"
+
+
+def load_with_wheels(path: str, module: str) -> str:
+    """Load a file after what it needs from NVIDIA's wheels, which packages open by path."""
+    opened = set()
+    while True:
+        error = load_file(path, module)
+        absent = re.search(r"(lib[\w.+-]+): cannot open shared object", error)
+        if absent is None or absent[1] in opened:
+            return error
+
+        opened.add(absent[1])
+        for directory in sys.path:
+            for library in glob.glob(f"{glob.escape(directory)}/nvidia/*/lib/{absent[1]}")[:1]:
+                load_file(library, module="")
 
 
 def load_file(path: str, module: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from typing import Iterator, Mapping, NamedTuple
 
+from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.python.extensions import ExtensionFile, Extensions
@@ -44,10 +45,14 @@ class ProcessPlanner:
         `real_imports` are the modules that may be imported, and `own` those that share a process.
         """
         reached = [name for name in real_imports if self._selection.find_need(name) != "none"]
-        if not any(map(self._uses_cuda, reached)):
+        shared = [name for name in own if name in real_imports]
+
+        # Plugins and ctypes reach CUDA from packages whose own files show nothing of it.
+        may_use_cuda = bool(shared) and self._has_cuda_libraries()
+        if not may_use_cuda and not any(map(self._uses_cuda, reached)):
             return []
 
-        sequences = [self._with_prerequisites([name for name in own if name in real_imports])]
+        sequences = [self._with_prerequisites(shared)]
 
         # A framework needs no process of its own if another module imports it first.
         others = [self._with_prerequisites([name]) for name in reached if self._may_see_gpu(name)]
@@ -62,6 +67,14 @@ class ProcessPlanner:
         if build is not None and build.accelerator is not None:
             return build.accelerator == "cuda"
         return "cuda" in self._selection.find_uses(name)
+
+    def _has_cuda_libraries(self) -> bool:
+        names = [
+            f"lib{name}.so.{number}"
+            for major, numbers in CUDA_SONAMES.items()
+            for name, number in (("cudart", numbers["cudart"]), ("nvrtc", major))
+        ]
+        return any(map(self._environment.inventory.find_by_name, names))
 
     def _may_see_gpu(self, name: str) -> bool:
         is_framework = name in BY_MODULE and BY_MODULE[name].uses_gpu
