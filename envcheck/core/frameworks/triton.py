@@ -1,6 +1,6 @@
 """Triton, which compiles a small C extension to launch each kernel.
 
-Sources: the wheels of Triton 3.1, 3.4, 3.5 and 3.9. Read on 2026-12-30.
+Sources: the wheels of Triton 3.1, 3.4, 3.5, 3.6, 3.8 and 3.9. Read on 2026-12-30.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ _LINKS_LIBCUDA = re.compile(r"""libraries = \[['"]cuda['"]\]|"-lcuda\"""")
 # The compute capability from which it takes its second ptxas
 _SECOND_PTXAS_FROM = re.compile(r"def get_ptxas\(arch(?:.*\n){1,4}?.*\barch (?:>=|<) (\d+)")
 _PTXAS_VARIABLE = "TRITON_PTXAS_PATH"
+_SECOND_PTXAS_VARIABLE = "TRITON_PTXAS_BLACKWELL_PATH"
 
 
 class Triton(Framework):
@@ -46,15 +47,10 @@ class Triton(Framework):
         if second is None:
             return [Assembler(f"{backend}/bin/ptxas", _PTXAS_VARIABLE)]
 
-        # The first releases with a second ptxas keep the hyphen of its name in the variable.
-        knobs = tree.text(f"{directory}/knobs.py") or ""
-        separator = "-" if "{binary.upper()}_PATH" in knobs else "_"
-        variable = f"TRITON_PTXAS{separator}BLACKWELL_PATH"
-
         sm = int(second.group(1))
         return [
             Assembler(f"{backend}/bin/ptxas", _PTXAS_VARIABLE, below_sm=sm),
-            Assembler(f"{backend}/bin/ptxas-blackwell", variable, from_sm=sm),
+            Assembler(f"{backend}/bin/ptxas-blackwell", _SECOND_PTXAS_VARIABLE, from_sm=sm),
         ]
 
     def links_libcuda_by_name(self, tree: FileSystem, directory: str) -> bool:

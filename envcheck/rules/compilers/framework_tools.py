@@ -103,7 +103,7 @@ def _report_unusable_tools(package: str, tools: list[Tool]) -> Finding:
             evidence.append(line("searched", f"{tool.name}: {', '.join(tool.searched)}"))
 
     fixes = dict.fromkeys(_FIXES_BY_TOOL[tool.name] for tool in tools)
-    return finding(
+    failure = finding(
         subject=package,
         outcome=Outcome.FAIL,
         message=f"{package} cannot compile its kernels: {format_list(problems)}.",
@@ -112,6 +112,10 @@ def _report_unusable_tools(package: str, tools: list[Tool]) -> Finding:
         paths=[tool.path for tool in tools if tool.path],
         variables=["PATH"],
     )
+
+    if any(tool.error for tool in tools):
+        return replace(failure, basis="run")
+    return failure
 
 
 def _judge_libstdcxx(facts: Facts, tools: Tools) -> Iterator[Finding]:

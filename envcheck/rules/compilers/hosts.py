@@ -123,11 +123,12 @@ def _judge_build(use: CompilerUse, gpu: Gpu, outcome: Outcome) -> Verdict | None
     if build is None or build.result == "unable":
         return None
     if build.result == "built":
-        return Verdict(use, Outcome.PASS, f"which built a test kernel for {name_gpu(gpu)}")
+        clause = f"which built a test kernel for {name_gpu(gpu)}"
+        return Verdict(use, Outcome.PASS, clause, was_run=True)
 
     clause = f"which cannot build a test kernel for {name_gpu(gpu)} ({build.detail})"
     fix = _suggest_other_compiler(use, f"a release that supports {gpu.arch}")
-    return Verdict(use, outcome, clause, fix)
+    return Verdict(use, outcome, clause, fix, was_run=True)
 
 
 def _judge_ptx(case: Case, use: CompilerUse, host: Host, outcome: Outcome) -> Verdict | None:

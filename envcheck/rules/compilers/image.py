@@ -52,7 +52,7 @@ def judge_in_image(case: Case, use: CompilerUse) -> Verdict | None:
     if not use.is_certain(case.declared_imports):
         return None
     if any(build.result == "built" for build in builds):
-        return Verdict(use, Outcome.PASS, "which built a test kernel")
+        return Verdict(use, Outcome.PASS, "which built a test kernel", was_run=True)
     return Verdict(use, Outcome.PASS, _describe_parts(use.compiler))
 
 
@@ -111,7 +111,7 @@ def _find_fault(use: CompilerUse, outcome: Outcome) -> Verdict | None:
     build = compiler.find_build(arch="")
     if build and build.result == "refused":
         clause = f"which cannot build a test kernel ({build.detail})"
-        return Verdict(use, outcome, clause, _FIX_REFUSAL, is_fault=True)
+        return Verdict(use, outcome, clause, _FIX_REFUSAL, is_fault=True, was_run=True)
 
     return None
 

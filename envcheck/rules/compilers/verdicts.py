@@ -30,6 +30,7 @@ class Verdict(NamedTuple):
     evidence: tuple[Evidence, ...] = ()
     host: Host | None = None
     is_fault: bool = False  # the compiler builds nothing, on any host
+    was_run: bool = False  # a trial build shows it
 
 
 def find_version(case: Case, compiler: Compiler) -> str:
@@ -86,6 +87,9 @@ def _make_finding(case: Case, group: list[Verdict]) -> Finding:
         variables=[compiler.variable] if compiler.variable else [],
         packages=users,
     )
+
+    if worst.was_run and worst.outcome is not Outcome.SKIP:
+        return replace(merged, basis="run")
 
     # A compiler whose version cannot be read, such as a wrapper, is no reason to fail the run.
     if worst.outcome is Outcome.UNKNOWN:

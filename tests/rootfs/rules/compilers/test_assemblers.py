@@ -56,9 +56,10 @@ def test_a_call_in_the_application_warns_of_no_c_compiler(root):
 def test_jax_takes_the_wheels_ptxas_before_that_on_path(root):
     root.library("jaxlib/cuda/_versions.so")
     root.package("jax")
+    gpu = '\n[hosts.new]\ngpu = "B200"'
     root.write("nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc")
     compilers.program(root, "/usr/bin/ptxas", "12.9.86")
-    matrix = 'imports = ["jax"]' + hosts(new="B200")
+    matrix = 'imports = ["jax"]' + gpu
     root.judge(matrix).is_clean()
 
     compilers.program(root, "nvidia/cuda_nvcc/bin/ptxas", "12.4.131")
@@ -69,7 +70,7 @@ def test_each_architecture_is_built_once_and_counts_only_for_itself(root):
     compilers.triton(root, version="", refused="sm_103")
     verdict = root.judge(TRITON + hosts(a="H100", b="H200", c="B300"), "exec")
 
-    verdict.only("fail", "jit-tools", SUBJECT, "sm_103", "not defined")
+    assert verdict.only("fail", "jit-tools", SUBJECT, "sm_103", "not defined").basis == "run"
     assert builds_of(verdict) == [("sm_90", "built"), ("sm_103", "refused"), ("", "built")]
 
     later = findings_of(["jit-tools"], verdict.facts, matrix_of(TRITON + hosts(d="A100")))
