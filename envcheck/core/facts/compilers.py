@@ -75,6 +75,7 @@ class CompilerUse:
     need: Need = "optional"
     compiles_all_kernels: bool = False  # it has no others, and is built on no framework
     modules: tuple[str, ...] = ()  # a job that imports one of these compiles
+    builds_extensions: bool = False  # of a framework, whose CUDA they then share
     loads_ptx: bool = False  # it takes PTX from the compiler, and leaves the rest to the driver
     # It uses this compiler for the compute capabilities in this range. 0 is no limit.
     from_sm: int = 0

@@ -2,6 +2,8 @@
 
 from envcheck.core.facts.compilers import Compiler, CompilerKind, CompilerUse, PartName
 from envcheck.core.findings import Outcome, line
+from envcheck.core.frameworks.registry import EXTENSION_HOSTS
+from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
 from envcheck.model.wording import format_list
 from envcheck.rules.compilers.verdicts import Verdict
@@ -43,6 +45,10 @@ def judge_in_image(case: Case, use: CompilerUse) -> Verdict | None:
     fault = _find_fault(use, outcome=_choose_outcome_of_fault(case, use))
     if fault is not None:
         return fault
+
+    mismatch = _compare_with_framework(case, use)
+    if mismatch is not None:
+        return mismatch
 
     builds = use.compiler.builds
     untried = [build for build in builds if build.result == "unable"]
@@ -114,6 +120,29 @@ def _find_fault(use: CompilerUse, outcome: Outcome) -> Verdict | None:
         return Verdict(use, outcome, clause, _FIX_REFUSAL, is_fault=True, was_run=True)
 
     return None
+
+
+def _compare_with_framework(case: Case, use: CompilerUse) -> Verdict | None:
+    """Warn of an nvcc of another CUDA major than the framework that it builds extensions for."""
+    major = version_numbers(use.compiler.version)[:1]
+    if not (major and use.builds_extensions and use.is_direct(case.declared_imports)):
+        return None
+
+    hosts = {framework.package for framework in EXTENSION_HOSTS}
+    builds = [
+        build
+        for package, build in case.builds.items()
+        if package in hosts and build.accelerator == "cuda" and build.accelerator_version
+    ]
+    if not builds or any(
+        version_numbers(build.accelerator_version)[:1] == major for build in builds
+    ):
+        return None
+
+    wanted = builds[0].accelerator_version
+    clause = f"and {builds[0].framework} is built for CUDA {wanted}"
+    fix = f"Install the nvcc of CUDA {wanted}, and let {use.compiler.variable} lead to it."
+    return Verdict(use, Outcome.WARN, clause, fix)
 
 
 def _name_part(name: PartName, wanted: str) -> str:

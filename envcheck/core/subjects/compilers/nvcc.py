@@ -28,7 +28,8 @@ class NvccHabits(NamedTuple):
     """What a package's sources show about how it finds and runs nvcc."""
 
     reads_cuda_home: bool = False  # without this, it looks only on PATH
-    trusts_cuda_home: bool = False  # if that variable is set, it looks nowhere else
+    # A framework runs nvcc for it, and looks nowhere else if that variable is set
+    builds_extensions: bool = False
     looks_in_wheels: bool = False
     passes_cc: bool = False  # as the host compiler
     allows_any_compiler: bool = False
@@ -73,7 +74,7 @@ def _list_directories(
         after_path.append(f"{DEFAULT_ROOTS[0]}/bin")
     if habits.looks_in_wheels:
         after_path += [f"{root}/bin" for root in list_wheel_roots(collector.python_environment)]
-    elif habits.trusts_cuda_home and before_path:
+    elif habits.builds_extensions and before_path:
         return before_path[:1], (before_path[0],)
 
     directories = [*before_path, *context.path_directories(), *after_path]

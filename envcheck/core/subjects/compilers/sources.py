@@ -165,9 +165,11 @@ def _find_nvcc_use(collector: CollectorContext, package: _Package) -> Iterator[C
         return
 
     if naming:
+        habits = _read_habits(naming.values())
         yield CompilerUse(
             user=package.name,
-            compiler=find_nvcc(collector, _read_habits(naming.values())),
+            compiler=find_nvcc(collector, habits),
+            builds_extensions=habits.builds_extensions,
             need=package.need,
             compiles_all_kernels=package.is_self_contained and bool(compiling),
             modules=tuple(compiling),
@@ -176,11 +178,11 @@ def _find_nvcc_use(collector: CollectorContext, package: _Package) -> Iterator[C
 
 def _read_habits(sources: Iterable[bytes]) -> NvccHabits:
     text = b"\n".join(sources)
-    builds_extensions = b"cpp_extension" in text  # the framework then finds and runs nvcc
+    builds_extensions = b"cpp_extension" in text
 
     return NvccHabits(
         reads_cuda_home=builds_extensions or b"cuda_home" in text.lower() or b"cuda_path" in text,
-        trusts_cuda_home=builds_extensions,
+        builds_extensions=builds_extensions,
         looks_in_wheels=_WHEEL_TOOLKIT.search(text) is not None,
         passes_cc=builds_extensions or (b"-ccbin" in text and b'"CC"' in text),
         allows_any_compiler=b"-allow-unsupported-compiler" in text,

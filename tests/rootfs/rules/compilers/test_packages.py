@@ -56,6 +56,11 @@ def test_packages_on_a_framework_may_never_compile(root):
     waiver = '[[waive]]\nrule = "jit-tools"\nsubject = "fused"\nreason = "built already"'
     root.judge(waiver).has("warn", "jit-tools", "nvcc for sparse")
 
+    compilers.gcc(root, 12)
+    root.judge().is_clean()
+    compilers.toolkit(root, "13.0.88")
+    root.judge().only("warn", "jit-tools", "nvcc for fused", "13.0.88", "built for CUDA 12.4")
+
 
 def test_nvvm_needs_libdevice(root):
     source = 'PATH = ("nvvm", "libdevice")\nFUNCTION = "nvvmCompileProgram"\n'
