@@ -134,9 +134,8 @@ def _compare_with_framework(case: Case, use: CompilerUse) -> Verdict | None:
         for package, build in case.builds.items()
         if package in hosts and build.accelerator == "cuda" and build.accelerator_version
     ]
-    if not builds or any(
-        version_numbers(build.accelerator_version)[:1] == major for build in builds
-    ):
+    majors = [version_numbers(build.accelerator_version)[:1] for build in builds]
+    if not majors or major in majors:
         return None
 
     wanted = builds[0].accelerator_version

@@ -20,7 +20,7 @@ from envcheck.core.process.protocol import describe_ending, parse_answers, read_
 from envcheck.core.redaction import redact
 
 _KERNEL = 'extern "C" __global__ void probe(float *x) { *x += 1; }\n'
-_PTX = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry probe() { ret; }\n"
+_PTX = ".version 4.0\n.target sm_30\n.address_size 64\n.visible .entry probe() { ret; }\n"
 _EXTENSION = "#include <Python.h>\nPyObject *PyInit_probe(void) { return NULL; }\n"
 
 # NVRTC and comgr would otherwise keep what they build in the home directory.
