@@ -1,6 +1,7 @@
 """The rules whose findings a report lays out in a way of their own."""
 
 HOST_NEEDS = "host-needs"
+REHEARSAL = "rehearsal"
 TARGET_ERROR = "target-error"
 NODE_DIFFERS = "node-differs"
 

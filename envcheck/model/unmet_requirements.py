@@ -173,6 +173,25 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
     return list(unmet.values())
 
 
+def find_unmet_below(case: Case, package: str) -> list[UnmetRequirement]:
+    """Return the unmet requirements of a top-level package, and of all that it requires."""
+    unmet = unmet_requirements(case)
+    if not unmet or case.facts.python is None:
+        return []
+
+    active = {dist.name: dist for dist in case.facts.python.distributions if dist.active}
+    below = [dist for dist in active.values() if package in dist.modules]
+    names = {dist.name for dist in below}
+    for dist in below:
+        for text in dist.requires:
+            name = normalise_name(re.split(r"[^\w.-]", text)[0])
+            if "extra" not in text.partition(";")[2] and name in active and name not in names:
+                names.add(name)
+                below.append(active[name])
+
+    return [item for item in unmet if item.owner.name in names]
+
+
 def _has_another_source_of_cuda(case: Case) -> bool:
     """Return whether a framework or the system accounts for CUDA's files, and not an extra."""
     if case.facts.system.kind == "node" or "CUDA_VERSION" in case.facts.env:

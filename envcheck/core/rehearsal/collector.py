@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
-import tempfile
+import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Iterator, Mapping, Sequence
@@ -24,6 +25,9 @@ from envcheck.core.rehearsal.tracing import LoadTracer
 from envcheck.core.stand_in.session import PretendedGpu, StandInUnavailable, open_stand_in
 
 MAX_PARALLEL_PROCESSES = 4  # each takes as much memory as the job's imports
+MAX_TRIES = 3  # of one process
+# Of the timeout, for an import that has hung as another GPU and would cost all of it again
+AFTER_HANG_SHARE = 1 / 4
 MAX_HIDDEN = 100  # attempts that are kept of one run
 
 _NVIDIA_PCI_VENDOR = "0x10de"
@@ -39,9 +43,8 @@ class Rehearser:
         self._entry_points = entry_points
 
         self._not_run = ""
-        self._answers: dict[HostGroup, list[Future[ProbeAnswer]]] = {}
-        # An import that hangs would cost the whole timeout again for each further GPU.
-        self._hung: dict[tuple[str, ...], ProbeAnswer] = {}
+        self._answers: dict[HostGroup, list[Future[list[ProbeAnswer]]]] = {}
+        self._hung: set[str] = set()
 
     def start(self, real_imports: Mapping[str, object]) -> None:
         """Start the processes in the background, if the job uses CUDA and has no GPU here."""
@@ -74,7 +77,8 @@ class Rehearser:
         runs = []
         for group, futures in self._answers.items():
             self._context.progress(f"rehearsing the start on {group.gpu.model}")
-            runs.append(self._make_run(group, [future.result() for future in futures], entries))
+            answers = [answer for future in futures for answer in future.result()]
+            runs.append(self._make_run(group, answers, entries))
         return Rehearsal(tuple(runs), self._not_run)
 
     def _find_job_cuda(self) -> str:
@@ -82,20 +86,34 @@ class Rehearser:
         releases = (build.accelerator_version for build in builds if build.accelerator == "cuda")
         return next(filter(None, releases), "")
 
-    def _run(self, gpu: PretendedGpu, process: PlannedProcess) -> ProbeAnswer:
-        if process.modules in self._hung:
-            return self._hung[process.modules]
+    def _run(self, gpu: PretendedGpu, process: PlannedProcess) -> list[ProbeAnswer]:
+        """Run a process. If an import ends it, run it again without that one."""
+        answers: list[ProbeAnswer] = []
+        while len(answers) < MAX_TRIES:
+            answer = self._run_once(gpu, process)
+            answers.append(answer)
+            if answer.stopped_in in ("", process.modules[-1]):
+                break
 
-        env = {**PROBE_ENV, **self._context.env, "PYTHONDONTWRITEBYTECODE": "1"}
+            others = tuple(name for name in process.modules if name != answer.stopped_in)
+            process = process._replace(modules=others)
+
+        return answers
+
+    def _run_once(self, gpu: PretendedGpu, process: PlannedProcess) -> ProbeAnswer:
+        context = copy.copy(self._context)
+        if not self._hung.isdisjoint(process.modules):
+            context.plan = replace(context.plan, timeout=context.plan.timeout * AFTER_HANG_SHARE)
+
+        env = {**PROBE_ENV, **context.env, "PYTHONDONTWRITEBYTECODE": "1"}
         env.pop("LD_DEBUG_OUTPUT", None)
         try:
-            with open_stand_in(gpu, env) as env, _with_private_caches(self._context, env) as env:
-                answer = run_probe(self._context, self._environment.python.path, process, env)
+            with open_stand_in(gpu, env) as env:
+                answer = run_probe(context, self._environment.python.path, process, env)
         except StandInUnavailable as error:
             return ProbeAnswer(failure=str(error))
 
-        if any(item.probe.result in ("hang", "slow") for item in answer.imports):
-            self._hung[process.modules] = answer
+        self._hung.update(item.module for item in answer.imports if item.probe.result == "hang")
         return answer
 
     def _make_run(
@@ -166,6 +184,10 @@ def _find_reason_not_to_run(context: TargetContext) -> str:
         return "it was turned off"
     if context.launch.kind == "container":
         return "no GPU is ever pretended inside a running container"
+
+    variables = [context.env, *context.statements.variables.values()]
+    if any(re.fullmatch(r"(-\d+)?", env.get("CUDA_VISIBLE_DEVICES", "0")) for env in variables):
+        return "its CUDA_VISIBLE_DEVICES hides every GPU"
     return ""
 
 
@@ -183,20 +205,3 @@ def _has_nvidia_gpu(context: TargetContext) -> bool:
         vendors = map(tree.text, tree.glob("/sys/bus/pci/devices", "*/vendor"))
         return any((vendor or "").strip() == _NVIDIA_PCI_VENDOR for vendor in vendors)
     return False
-
-
-@contextlib.contextmanager
-def _with_private_caches(context: TargetContext, env: dict[str, str]) -> Iterator[dict[str, str]]:
-    """Keep what packages learn of the pretended GPU out of the caches of a real machine."""
-    if context.launch.at_rest:
-        yield env
-        return
-
-    try:
-        directory = tempfile.TemporaryDirectory(prefix="envcheck-")
-    except OSError:
-        raise StandInUnavailable("there is no temporary directory for its caches") from None
-
-    with directory as path:
-        user_base = env.get("PYTHONUSERBASE") or f"{env.get('HOME', '')}/.local"
-        yield {**env, "HOME": path, "XDG_CACHE_HOME": path, "PYTHONUSERBASE": user_base}

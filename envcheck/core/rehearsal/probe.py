@@ -11,6 +11,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -54,16 +55,33 @@ class Recorder:
         self._send({"kind": "module", "name": name})
 
     def find_cause(self, error: BaseException) -> "dict[str, str] | None":
-        """Return the failed attempt that an error goes back to."""
-        chain = list_causes(error)
-        texts = "\n".join(map(str, chain))
+        """Return the failed attempt that an error goes back to.
 
+        Only the first error of a chain counts. Those after it may be a fallback from something that
+        only the stand-in refuses. And the last must follow from it, not merely come after it.
+        """
+        first = list_causes(error)[-1]
+        attempt = self._describe(first)
+        if attempt is None:
+            return None
+
+        is_named = os.path.basename(attempt["name"]) in str(error)
+        is_wrapped = error.__cause__ is not None or isinstance(error, ImportError)
+        return attempt if is_named or is_wrapped or self._describe(error) else None
+
+    def _describe(self, error: BaseException) -> "dict[str, str] | None":
         for raised, attempt in reversed(self._attempts):
-            if raised in chain or str(raised) in texts:
+            if raised is error or str(raised) in str(error):
                 return attempt
 
         if isinstance(error, ModuleNotFoundError) and error.name:
             return {"kind": "module", "name": error.name}
+
+        # A shell says with this status that it found no such program.
+        if isinstance(error, subprocess.CalledProcessError) and error.returncode == 127:
+            words = error.cmd.split() if isinstance(error.cmd, str) else []
+            if words and shutil.which(words[0]) is None and "=" not in words[0]:
+                return {"kind": "program", "name": words[0], "error": "[Errno 2] by a shell"}
         return None
 
     def _wrap(self, owner: object, function: str, kind: str, name: Callable[..., Any]) -> None:
@@ -110,12 +128,15 @@ def run_statement(descriptor: int, recorder: Recorder, module: str, text: str) -
             end_forked_child(error)
         outcome = {**describe_error(error), "cause": recorder.find_cause(error)}
 
+    if os.getpid() != probe_pid:
+        os._exit(0)  # a child that the package forked, and that has returned
     send(descriptor, ended=text, seconds=time.monotonic() - started, **outcome)
 
 
 def load_extensions(descriptor: int, extensions: "list[Any]", deadline: float) -> None:
     """Load one variant of each extension that the imports have left, until time runs out."""
     mapped = set(list_mapped_files() or ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     for variants, candidates in extensions:
         loaded = [path for path in variants if os.path.realpath(path) in mapped]
@@ -216,6 +237,8 @@ def main() -> None:
     faulthandler.cancel_dump_traceback_later()
     deadline = min(started + request["seconds"], time.monotonic() + request["seconds"] / 2)
     load_extensions(descriptor, request["extensions"], deadline)
+
+    send(descriptor, finished=True)
 
     # How a process ends with no real GPU says nothing about the job.
     os._exit(0)

@@ -41,6 +41,8 @@ class ProbeAnswer:
     extensions: dict[str, str] = field(default_factory=dict)  # each with its error, or ""
     imported_files: tuple[str, ...] = ()  # that were mapped after the imports
     files: tuple[str, ...] = ()  # the same, after the application's statements too
+    is_finished: bool = False
+    stopped_in: str = ""  # the module in which it crashed, hung or exited
 
 
 def run_probe(
@@ -62,7 +64,17 @@ def run_probe(
     except OSError as error:
         return ProbeAnswer(failure=f"{python} cannot be started: {error.strerror}")
 
-    return _AnswerReader(context, ended, hang_detector).read()
+    answer = _AnswerReader(context, ended, hang_detector).read()
+    if not answer.is_finished and not answer.stopped_in:
+        _add_untried_extensions(answer, process)
+    return answer
+
+
+def _add_untried_extensions(answer: ProbeAnswer, process: PlannedProcess) -> None:
+    for extension in process.extensions:
+        if extension.candidates and answer.extensions.keys().isdisjoint(extension.variants):
+            path, _ = extension.candidates[0]
+            answer.extensions[path] = "the process ended before its turn"
 
 
 def _make_request(context: TargetContext, process: PlannedProcess) -> dict[str, object]:
@@ -92,7 +104,9 @@ class _AnswerReader:
             return ProbeAnswer(failure=self._explain_absent_stand_in())
 
         answer = ProbeAnswer(
-            imported_files=self._list_files("imported"), files=self._list_files("maps")
+            imported_files=self._list_files("imported"),
+            files=self._list_files("maps"),
+            is_finished=bool(self._find("finished")),
         )
         self._read_lines(answer)
 
@@ -119,6 +133,7 @@ class _AnswerReader:
                 self._context, self._ended, self._text, self._hang_detector
             )
             outcome["seconds"] = self._ended.seconds
+            answer.stopped_in = running["module"]
             answer.imports.append(self._make_import(running, outcome))
 
     def _read_stderr(self, answer: ProbeAnswer, module: str, stderr: str) -> None:

@@ -10,6 +10,7 @@ from typing import Iterator, Sequence
 from envcheck.core.facts.loading import EntryPoint, Problem, Route
 from envcheck.core.facts.rehearsal import FailedAttempt
 from envcheck.core.frameworks.ecosystem import NON_EXTENSION_DIRECTORIES
+from envcheck.core.loader.host_libraries import is_host_provided
 from envcheck.core.loader.simulation import LoadSimulation
 from envcheck.core.python.entry_points import PythonEntryPoints
 from envcheck.core.python.environment import PythonEnvironment
@@ -53,6 +54,9 @@ class LoadTracer:
             if cause is None or cause.kind != "library" or self.find_absent_build(cause):
                 continue
 
+            if is_host_provided(posixpath.basename(cause.name)) or self._fails_anyway(cause.by):
+                continue
+
             problems = self._replay(cause)
             if problems:
                 entry = self._imports[rehearsed.module]
@@ -66,6 +70,8 @@ class LoadTracer:
 
         for attempt in list(filter(self._is_of_shipped_file, attempts))[:MAX_TRACED]:
             path = self._tree.realpath(attempt.name) or attempt.name
+            if self._fails_anyway(attempt.by):
+                continue
             if _mask(path) in seen or _mask(path) in self._loaded_kinds:
                 continue
             seen.add(_mask(path))
@@ -100,6 +106,11 @@ class LoadTracer:
             shipped=tuple(shipped[-MAX_LISTED_VARIANTS:]),
             variable=next(iter(_CHOOSING_VARIABLE.findall(code)), ""),
         )
+
+    def _fails_anyway(self, module: str) -> bool:
+        """Return whether an import fails without the stand-in too, and has been traced there."""
+        probe = self._imports[module].probe
+        return probe is not None and probe.result not in ("ok", "driver")
 
     def _is_of_shipped_file(self, attempt: FailedAttempt) -> bool:
         """Return whether an attempt is for a file that is there, and is no plugin of MPI."""

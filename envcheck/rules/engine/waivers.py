@@ -7,6 +7,7 @@ from datetime import date
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.formats.sonames import library_name
 from envcheck.matrix import Matrix, Waiver
+from envcheck.model.rule_names import REHEARSAL
 from envcheck.model.three_valued import number_repeats
 from envcheck.model.wording import base_name, format_list
 from envcheck.rules.engine.define import define_rule_without_check
@@ -137,12 +138,13 @@ def _audit_waivers(
 ) -> Iterator[Finding]:
     """Yield a finding for each waiver that has expired or is unused."""
     names = number_repeats(f"{waiver.rule} {waiver.subject or ''}".rstrip() for waiver in waivers)
+    was_rehearsed = any(finding.basis == "rehearsal" for finding in findings)
 
     for name, waiver in zip(names, waivers, strict=True):
         is_used = any(_covered_names(waiver, finding) for finding in findings)
         if _is_expired(waiver, today):
             yield _report_expired(name, waiver, is_used)
-        elif not is_used:
+        elif not is_used and (was_rehearsed or waiver.rule != REHEARSAL):
             yield _report_unused(name, waiver, findings)
 
 

@@ -97,6 +97,8 @@ def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
     is_a_program = bool(facts.job.main) and not facts.job.python and not facts.job.unfollowed
     if facts.job.imports or is_a_program or any(map(_is_compiled_job, _list_stated(case))):
         return Outcome.FAIL
+    if _has_cpu_build_overwritten_another(case):
+        return Outcome.FAIL
     if has_unreached_code:
         return Outcome.WARN  # its command may be no more than a placeholder
     if facts.system.kind == "node" or not facts.reach.top_packages:
@@ -104,6 +106,11 @@ def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
     if has_toolkit:
         return Outcome.WARN if any(map(_CPU_BUILD.search, facts.reach.top_packages)) else None
     return Outcome.FAIL
+
+
+def _has_cpu_build_overwritten_another(case: Case) -> bool:
+    clobbers = case.facts.python.clobbers if case.facts.python else ()
+    return any(_CPU_BUILD.search(name) for clobber in clobbers for name in clobber.distributions)
 
 
 def _list_stated(case: Case) -> list[EntryPoint]:

@@ -58,6 +58,9 @@ def judge_extension(case: Case, entry: EntryPoint, problem: Problem) -> Outcome:
     if is_absent(problem) or absent - _CORE_LIBRARIES:
         return _judge_absent_libraries(case, entry, absent)
 
+    if _is_unlinked_adapter(case, entry, problem):
+        return Outcome.SKIP
+
     # A file that is not a Python module may get such symbols from whatever loads it.
     if _has_untraced_symbols(problem) and "python" not in entry.traits:
         return Outcome.WARN
@@ -88,6 +91,15 @@ def _has_untraced_symbols(problem: Problem) -> bool:
     if problem.kind != "symbol" or problem.name:
         return False
     return not any(map(framework_of, problem.lacks))
+
+
+def _is_unlinked_adapter(case: Case, entry: EntryPoint, problem: Problem) -> bool:
+    """Return whether a side file calls a framework which its package opens for it, if it is used."""
+    if problem.kind != "symbol" or problem.name or not _has_working_code(case, entry):
+        return False
+
+    frameworks = set(map(framework_of, problem.lacks))
+    return all(frameworks) and frameworks.isdisjoint(entry.after)
 
 
 def _is_an_accessory(case: Case, entry: EntryPoint) -> bool:

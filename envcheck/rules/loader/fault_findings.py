@@ -14,6 +14,7 @@ from envcheck.rules.engine.causes import LATE_EXTENSION, LOADING
 from envcheck.rules.engine.define import finding
 from envcheck.rules.loader.fault_rules import FaultRule
 from envcheck.rules.loader.faults import Fault, find_faults
+from envcheck.rules.python.suspects import add_suspects, describe_requirement
 
 # The message, the evidence and the fix for a group of faults
 Description = tuple[str, list[Evidence], str]
@@ -46,7 +47,7 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
 
     requirements = _find_requirements_behind(case, group)
     if requirements and first.outcome is Outcome.FAIL:
-        evidence += map(_describe_requirement, requirements)
+        evidence += map(describe_requirement, requirements)
         wanted = " ".join(repr(unmet.wanted) for unmet in requirements)
         fix = f"Run pip install {wanted}. Or: {fix}"
 
@@ -73,12 +74,9 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
         fix=fix,
         declared=any(case.declares(fault.entry) for fault in group),
     )
+    if first.problem.kind == "symbol" and not first.problem.name and not requirements:
+        result = add_suspects(case, result, first.entry.package)
     return link_to_faults(case, result, group)
-
-
-def _describe_requirement(unmet: UnmetRequirement) -> Evidence:
-    text = f"{unmet.owner.name} requires {unmet.wanted}, and has {unmet.installed_version}"
-    return line("requires", text)
 
 
 def link_to_faults(case: Case, result: Finding, group: Sequence[Fault]) -> Finding:

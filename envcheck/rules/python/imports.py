@@ -18,6 +18,7 @@ from envcheck.rules.loader.faults import find_faults
 from envcheck.rules.python.entry_points import find_obstacle, report_not_gathered, report_obstacle
 from envcheck.rules.python.exits import has_own_unclean_exit, report_unclean_exit
 from envcheck.rules.python.probes import describe_failure, frame_lines, report_slow, stderr_lines
+from envcheck.rules.python.suspects import add_suspects
 
 _MAX_ERROR_LINES = 8
 
@@ -209,10 +210,11 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
             "that with --env, or list the module under `imports` to require that it works without."
         )
 
-    return finding(
+    failure = finding(
         subject=entry.name,
         outcome=outcome,
         message=f"{entry.label} {behavior}{case.matrix.note_for(entry.name)}",
         evidence=evidence,
         fix=fix,
     )
+    return add_suspects(case, failure, entry.package)

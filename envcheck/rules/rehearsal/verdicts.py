@@ -9,6 +9,7 @@ from dataclasses import replace
 from envcheck.core.facts.rehearsal import RehearsalRun
 from envcheck.core.findings import Finding, Outcome, line
 from envcheck.core.python.variants import find_gpu_tag
+from envcheck.model import rule_names
 from envcheck.model.case import Case
 from envcheck.model.rehearsal import describe_gpu, is_meant_for_nvidia, list_hosts_of, list_runs
 from envcheck.model.wording import base_name, format_count, format_list
@@ -17,7 +18,7 @@ from envcheck.rules.engine.tags import Tag
 from envcheck.rules.rehearsal.failures import report_failures
 
 REHEARSAL = define_rule_without_check(
-    "rehearsal",
+    rule_names.REHEARSAL,
     """An import fails once it sees a GPU, or could not be rehearsed.
 
     Cause: Many packages choose their real code only when there is a GPU. At tier `exec` with none,
@@ -97,7 +98,8 @@ def _share_out(
     alike: dict[tuple[object, ...], list[tuple[RehearsalRun, Finding]]] = {}
     for run, complaints in zip(runs, by_run, strict=True):
         for new in complaints:
-            alike.setdefault((new.rule, new.subject, new.outcome), []).append((run, new))
+            cause = "" if new.outcome is Outcome.UNKNOWN else new.message
+            alike.setdefault((new.rule, new.subject, new.outcome, cause), []).append((run, new))
 
     for group in alike.values():
         on_hosts = {

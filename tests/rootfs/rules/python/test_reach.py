@@ -323,3 +323,27 @@ class TestAccelerator:
         root.judge(CUDA).only("fail", "library-preload", "onnxruntime", "--command")
         run(root, "import onnxruntime", CUDA).only("fail", "library-preload", "onnxruntime")
         run(root, "import onnxruntime\nonnxruntime.preload_dlls()", CUDA).is_clean()
+
+
+def test_an_unmet_requirement_below_a_failed_import_is_its_suspect(root):
+    root.package("transport", requires=["wire>=2"])
+    root.package("wire", "1.0")
+    root.package("engine", source="raise RuntimeError('too old')", requires=["transport"])
+
+    verdict = root.judge('imports = ["engine"]', tier="exec")
+    verdict.has("fail", "python-import", "engine", "transport requires wire>=2", "pip install")
+
+    root.package("engine", source="raise RuntimeError('too old')")
+    failure = root.judge('imports = ["engine", "transport"]', tier="exec").has(
+        "fail", "python-import", "engine"
+    )
+    assert "wire" not in failure.fix
+
+
+def test_an_adapter_that_its_package_opens_a_framework_for(root):
+    root.extension("core/_bridge.abi3.so", KERNELS, uses=["aoti_torch_get_dim"])
+    root.package("core", source="def to_tensor():\n    from . import _bridge")
+    root.judge('imports = ["core"]').has("fail", "symbol-missing", "_bridge.abi3.so")
+
+    root.extension("core/_device.abi3.so", KERNELS)
+    root.judge('imports = ["core"]').is_clean()

@@ -79,6 +79,8 @@ def test_it_can_be_turned_off(root):
     ("code", "words"),
     [
         ("import gone", ["no module gone"]),
+        ("try: import gone\nexcept ImportError as error: raise ValueError from error", ["gone"]),
+        ("subprocess.check_call('nvcc -V', shell=True)", ["nvcc", "not on PATH"]),
         ("subprocess.run(['/usr/local/cuda/bin/nvcc', '-V'])", ["nvcc", "does not exist", "devel"]),
     ],
 )
@@ -95,6 +97,10 @@ def test_what_only_the_gpu_path_lacks(root, code, words):
         "raise RuntimeError('CUDA error: operation not supported')",
         "subprocess.run(['nvidia-smi'])",
         "ctypes.CDLL('libnvidia-encode.so.1')",
+        "ctypes.CDLL('/usr/lib/x86_64-linux-gnu/libcuda.so.1')",
+        "try: ctypes.CDLL('libfast.so.1')\nexcept OSError: raise RuntimeError('not supported')",
+        "try: subprocess.run('nvidia-smi')\nexcept OSError: subprocess.run('lspci')",
+        "try: raise RuntimeError('not supported')\nexcept RuntimeError: import cpu_fallback",
         "os.abort()",
     ],
 )
@@ -112,6 +118,31 @@ def test_a_hang_costs_one_unknown_and_leaves_no_process(root):
 
     commands = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
     assert ["sleep", "987.654"] not in commands
+
+
+def test_what_stops_one_import_hides_no_other_fault(root):
+    root.package("aborts", source=f"import os\ndef on_gpu(sm): os.abort()\n{ASKS_THE_DRIVER}")
+    install(root, "subprocess.run(['sleep', '60']) if sm == 90 else __import__('gone')")
+
+    verdict = rehearse(root, 'imports = ["aborts", "kernels"]\n' + H100 + A100, timeout=4)
+    verdict.has("unknown", "rehearsal", "aborts")
+    assert verdict.hosts()["a100"] == ["fail rehearsal"]
+
+
+def test_a_job_that_hides_its_gpus_is_not_rehearsed(root):
+    install(root, "import gone")
+    root.env["CUDA_VISIBLE_DEVICES"] = ""
+    waiver = '[[waive]]\nrule = "rehearsal"\nreason = "it needs a GPU"\n'
+
+    verdict = rehearse(root, DECLARED + waiver)
+    verdict.is_clean()
+    verdict.has("skip", "rehearsal", "job", "CUDA_VISIBLE_DEVICES")
+
+
+def test_a_package_may_fork_and_ignore_its_children(root):
+    root.extension("kernels/_late.abi3.so", fatbin("sm_90"))
+    install(root, "import signal\nif os.fork(): os.wait()\nsignal.signal(17, signal.SIG_IGN)")
+    rehearse(root, timeout=10).has("pass", "rehearsal", "H100 with driver 580.65.06", "_late")
 
 
 def test_each_architecture_gets_its_own_verdict(root):
