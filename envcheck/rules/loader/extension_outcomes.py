@@ -94,7 +94,7 @@ def _has_untraced_symbols(problem: Problem) -> bool:
 
 
 def _is_unlinked_adapter(case: Case, entry: EntryPoint, problem: Problem) -> bool:
-    """Return whether a side file calls a framework which its package opens for it, if it is used."""
+    """Return whether a side file calls a framework that its package would open for it first."""
     if problem.kind != "symbol" or problem.name or not _has_working_code(case, entry):
         return False
 
