@@ -24,6 +24,13 @@ from envcheck.core.python.variants import Variants, is_named_in
 MAX_LISTED_VARIANTS = 8
 MAX_SUPPLIERS = 200  # files of a package that are asked for a symbol
 
+# How the names start of the extensions among which a framework's import chooses one
+_CHOSEN_AT_IMPORT = tuple(
+    f"{framework.package}/{framework.alternatives}"
+    for framework in FRAMEWORKS
+    if framework.alternatives
+)
+
 # It returns a new process to load an extension in, and the imports that this process has done.
 HostFactory = Callable[[ExtensionFile], Tuple[LoadSimulation, Tuple[str, ...]]]
 
@@ -52,8 +59,6 @@ class LazyExtensions:
         for simulation in imports:
             self._imported_paths.update(library.copy.path for library in simulation.libraries)
             self._imported_paths.update(simulation.files)
-
-        self._decided_prefixes = _list_decided_prefixes(self._imported_paths)
 
     def simulate(self, package: str) -> Iterator[EntryPoint]:
         """Yield the entry points of one package's files, except those that are loaded already."""
@@ -97,10 +102,8 @@ class LazyExtensions:
         return sorted(files, key=lambda extension: posixpath.basename(extension.path) in needed)
 
     def _is_wanted(self, extension: ExtensionFile, is_of_stack: bool) -> bool:
-        if extension.path.startswith(self._decided_prefixes):
-            return False
         if extension.package in self._selection.framework_by_package:
-            return is_of_stack
+            return is_of_stack and not extension.name.startswith(_CHOSEN_AT_IMPORT)
 
         if extension.package in self._selection.asked_packages:
             # If a declared package is only there for another Python, its import says so.
@@ -199,21 +202,6 @@ class LazyExtensions:
 
 def _is_named_like_a_module(extension: ExtensionFile) -> bool:
     return not posixpath.basename(extension.path).startswith("lib")
-
-
-def _list_decided_prefixes(imported_paths: set[str]) -> tuple[str, ...]:
-    """Return how the paths start of the extensions among which a framework has already chosen."""
-    prefixes = []
-    for framework in FRAMEWORKS:
-        if not framework.alternatives:
-            continue
-
-        marker = f"/{framework.package}/{framework.alternatives}"
-        for path in imported_paths:
-            if marker in path:
-                prefixes.append(path.rpartition(marker)[0] + marker)
-
-    return tuple(prefixes)
 
 
 def _select_reported(entries: list[EntryPoint], is_one_loaded: bool) -> list[EntryPoint]:

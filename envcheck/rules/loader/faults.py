@@ -12,6 +12,7 @@ from envcheck.model.wording import base_name
 from envcheck.rules.loader.driver_needs import find_driver_problems
 from envcheck.rules.loader.fault_outcomes import choose_outcome
 from envcheck.rules.loader.fault_rules import FaultRule, choose_rule
+from envcheck.rules.loader.problems import is_absent
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,29 @@ def find_faults(case: Case) -> list[Fault]:
                 Fault(rule=rule, subject=subject, outcome=outcome, entry=entry, problem=problem)
             )
 
-    traced = _trace_to_frameworks(case, all_faults)
+    traced = _trace_to_frameworks(case, _drop_needs_of_other_builds(all_faults))
     return sorted(traced, key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
 
 
 def find_faulty_providers(case: Case) -> set[str]:
     """Return the paths of the libraries that the loader takes, and that some fault blames."""
     return {fault.problem.provider.path for fault in find_faults(case) if fault.problem.provider}
+
+
+def _drop_needs_of_other_builds(all_faults: list[Fault]) -> list[Fault]:
+    """Leave out the absent libraries of an extension that must be built again in any case."""
+    to_rebuild = {
+        fault.entry.name
+        for fault in all_faults
+        if fault.rule == "torch-extension" and fault.outcome is Outcome.FAIL
+    }
+
+    def is_beside_the_point(fault: Fault) -> bool:
+        if fault.entry.kind != "extension" or fault.entry.name not in to_rebuild:
+            return False
+        return fault.rule == "library-missing" and is_absent(fault.problem)
+
+    return [fault for fault in all_faults if not is_beside_the_point(fault)]
 
 
 def _trace_to_frameworks(case: Case, all_faults: list[Fault]) -> Iterator[Fault]:

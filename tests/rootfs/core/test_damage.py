@@ -1,5 +1,7 @@
 """A damaged file costs the findings about that file, and never the run."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from tests.support import damage
@@ -26,7 +28,7 @@ def furnished(tmp_path_factory):
         ("/usr/lib/os-release", "a terabyte", UNREAD),
         ("/usr/bin/python3.11", "cut short", ("fail", "library-damaged", "python3")),
         ("/usr/lib/python3.11/site.py", "garbage", None),
-        (f"{SITE}/torch-2.6.0.dist-info/RECORD", "long numbers", None),
+        (f"{SITE}/torch-2.6.0.dist-info/RECORD", "long numbers", ("warn", "library-missing", ANY)),
         (f"{SITE}/torch-2.6.0.dist-info/METADATA", "a FIFO", None),
         (f"{SITE}/nvidia/nccl/include/nccl.h", "long numbers", None),
         (

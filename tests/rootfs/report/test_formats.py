@@ -154,9 +154,8 @@ def test_junit_has_the_cause_and_the_fix_where_each_reader_looks(broken):
     assert (cases[0].get("classname"), suite.get("name")) == ("envcheck.train:1_4", "envcheck")
     assert all(float(node.get("time")) == 0 for node in [suite, *cases])
     failures = [(node.get("message"), node.text) for node in suite.iter("failure")]
-    assert failures == [
-        (format_finding(found),) * 2 for found in report.ordered_findings() if found.blocks()
-    ]
+    blocking = [format_finding(found) for found in report.ordered_findings() if found.blocks()]
+    assert failures == [(f"{text}\nbasis    predicted from files",) * 2 for text in blocking]
     assert [int(suite.get(name)) for name in ("tests", "failures")] == [len(report.findings), 2]
     properties = {node.get("name"): node.get("value") for node in suite.find("properties")}
     wanted = {

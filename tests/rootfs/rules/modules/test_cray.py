@@ -50,6 +50,9 @@ def test_a_program_without_gtl_and_each_way_out(node):
 def test_the_gtl_of_the_other_vendor(node):
     app(node, MPI, GTL)
     node.judge(APP + 'accelerator = "cuda"').is_clean()
+
+    node.library("/usr/lib/libamdhip64.so.6")
+    app(node, MPI, GTL, "libamdhip64.so.6")
     node.judge(APP + 'accelerator = "rocm"').only("fail", "cray-gtl", "app", "other vendor")
 
 

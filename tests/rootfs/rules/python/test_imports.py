@@ -337,7 +337,7 @@ def test_a_package_whose_extension_is_at_the_top_level_is_imported(root):
     root.extension("flash_attn_2_cuda.abi3.so", FATBIN)
     root.write("flash_attn/__init__.py", "import einops")
     root.distribution("flash-attn", "2.7", ["flash_attn/__init__.py", "flash_attn_2_cuda.abi3.so"])
-    root.judge(tier="exec").only("warn", "python-import", "flash_attn", "einops")
+    root.judge(tier="exec").only("fail", "python-import", "flash_attn", "einops")
 
 
 def test_the_requirement_behind_a_failed_load_is_its_fix(root, tier):
