@@ -31,7 +31,7 @@ def wheels(name, python="3.11"):
         "uv",
         "pip",
         "install",
-        "--native-tls",
+        "--system-certs",
         f"--python={sys.executable}",
         f"--python-version={python}",
     )
