@@ -1,13 +1,15 @@
 """The verdict on each import, where no other rule has named the cause."""
 
+import re
 from collections.abc import Iterator
 
 from envcheck.core.engine import Causes
-from envcheck.core.facts.loading import EntryPoint, Obstacle
+from envcheck.core.facts.loading import EntryPoint, Obstacle, Probe
 from envcheck.core.findings import Finding, Outcome, file_line, line
 from envcheck.core.frameworks.registry import BY_MODULE
 from envcheck.model.case import Case
 from envcheck.model.one_process import get_one_process
+from envcheck.model.unmet_requirements import find_unmet_below
 from envcheck.model.wording import format_count, format_list
 from envcheck.rules.engine.define import finding, rule
 from envcheck.rules.engine.tags import Tag
@@ -21,6 +23,7 @@ from envcheck.rules.python.probes import describe_failure, frame_lines, report_s
 from envcheck.rules.python.suspects import add_suspects
 
 _MAX_ERROR_LINES = 8
+_GPU_WORD = re.compile("gpu|cuda|nvidia|nvml|rocm|driver|device", re.IGNORECASE)
 
 
 @rule(
@@ -37,8 +40,8 @@ def python_import(case: Case, causes: Causes) -> Iterator[Finding]:
     fails at exit. The job's imports share a process, and any other has one of its own. An import
     that stops only because there is no GPU driver is checked from its files, unless `accelerator`
     is "none". A package that was merely discovered warns, unless it stands for the job and lacks a
-    module. An import that is still loading at `--timeout`, or waiting for a CPU, is `unknown`, and
-    stops the run where a hang would.
+    module or a requirement. An import that is still loading at `--timeout`, or waiting for a CPU,
+    is `unknown`, and stops the run where a hang would.
 
     Fix: The finding gives the error and the line that was running. Where the cause is a library or
     a requirement, that rule reports it instead.
@@ -182,6 +185,20 @@ def _report_unjudged(case: Case, entry: EntryPoint) -> Finding:
     return finding(entry.name, Outcome.UNKNOWN, message, fix=fix, declared=case.declares(entry))
 
 
+def _is_incomplete(case: Case, entry: EntryPoint, probe: Probe) -> bool:
+    """Return whether a package that stands for the job lacks a module or a requirement.
+
+    Any other error of a package that nobody named may only mean that there is no GPU.
+    """
+    if entry.need != "direct":
+        return False
+    if probe.missing_module:
+        return True
+
+    is_refusal = probe.error.startswith("ImportError") and not _GPU_WORD.search(probe.error)
+    return is_refusal and bool(find_unmet_below(case, entry.package))
+
+
 def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
     """Return one finding for imports that fail alike, under the first that the job relies on."""
     entry = next(filter(case.relies_on, group), group[0])
@@ -200,8 +217,7 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
     if others:
         evidence.append(line("also", format_list(others, most=5)))
 
-    # Another error of a package that nobody named may only mean that there is no GPU.
-    is_incomplete = bool(probe.missing_module) and any(other.need == "direct" for other in group)
+    is_incomplete = any(_is_incomplete(case, other, probe) for other in group)
     outcome = Outcome.FAIL if case.relies_on(entry) or is_incomplete else Outcome.WARN
     if outcome is Outcome.FAIL and all(may_lack_job_setup(case, other) for other in group):
         outcome = Outcome.UNKNOWN

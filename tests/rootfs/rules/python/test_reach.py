@@ -340,6 +340,23 @@ def test_an_unmet_requirement_below_a_failed_import_is_its_suspect(root):
     assert "wire" not in failure.fix
 
 
+@pytest.mark.parametrize(
+    ("error", "requires", "outcome"),
+    [
+        ("ImportError('wire 1 is too old')", ["transport"], "fail"),
+        ("ImportError('wire 1 is too old')", [], "warn"),
+        ("ImportError('no GPU was found')", ["transport"], "warn"),
+        ("RuntimeError('cannot start')", ["transport"], "warn"),
+    ],
+)
+def test_with_no_job_an_import_fails_only_if_a_requirement_is_unmet(root, error, requires, outcome):
+    root.package("transport", requires=["libwire>=2"])
+    root.extension("engine/_C.abi3.so", KERNELS)
+    root.package("engine", source=f"raise {error}", requires=requires)
+
+    root.judge(tier="exec").has(outcome, "python-import", "engine")
+
+
 def test_an_adapter_that_its_package_opens_a_framework_for(root):
     root.extension("core/_bridge.abi3.so", KERNELS, uses=["aoti_torch_get_dim"])
     root.package("core", source="def to_tensor():\n    from . import _bridge")
