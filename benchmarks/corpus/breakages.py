@@ -607,7 +607,7 @@ BREAKAGES = {
             "NVRTC 13 in place of 12",
             "library-missing",
             "libnvrtc.so.12",
-            lambda i: i.conda_install("cuda-nvrtc=13.0"),
+            lambda i: i.conda_install("cuda-nvrtc=13.0", cuda="13.0"),
         ),
     ),
 }

@@ -140,10 +140,10 @@ class Image:
         )
         return self
 
-    def conda_install(self, package):
+    def conda_install(self, package, **solver):
         """`conda install --no-deps`, in place of the release that is there."""
         self.conda_remove(package.partition("=")[0])
-        return self.put(parts.conda(package), "/opt/conda")
+        return self.put(parts.conda(package, **solver), "/opt/conda")
 
     def run(self, *command):
         """With no network, and a stub where a host would mount its driver."""

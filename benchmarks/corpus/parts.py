@@ -43,12 +43,16 @@ def wheels(name, python="3.11"):
     )
 
 
-def conda(name):
-    """An environment for /opt/conda: a file of `pins`, or one package such as `mpich=4.3.2`."""
+def conda(name, cuda="12.9"):
+    """An environment for /opt/conda: a file of `pins`, or one package such as `mpich=4.3.2`.
+
+    The solver takes `cuda` for the driver's release.
+    """
     wanted = ("--no-deps", name) if "=" in name else ("--file", PINS / f"{name}.txt")
 
     def make(path):
-        env = ("env", "CONDA_OVERRIDE_CUDA=12.9", f"CONDA_PKGS_DIRS={path.with_name('packages')}")
+        packages = path.with_name("packages")
+        env = ("env", f"CONDA_OVERRIDE_CUDA={cuda}", f"CONDA_PKGS_DIRS={packages}")
         create = (
             "micromamba",
             "create",
