@@ -96,6 +96,8 @@ OPEN_MPI = {
 NEEDS_PRELOAD = ("library-preload", "onnxruntime")
 # Horovod itself warns of this on import.
 OTHER_TORCH = ("build-stamp", "horovod for torch")
+# The wheel is tagged for every Python from 3.10 on, and this one file is for 3.10 alone.
+OTHER_PYTHON = ("library-damaged", "infllm_ops.cpython-310-x86_64-linux-gnu.so")
 
 
 class Stack(NamedTuple):
@@ -170,7 +172,12 @@ STACKS = (
         breaks_at_exec=True,
     ),
     Stack(
-        "sglang-kernel", "sglang-kernel torch", SGLANG_KERNEL, "sglang-kernel", breaks_at_exec=True
+        "sglang-kernel",
+        "sglang-kernel torch",
+        SGLANG_KERNEL,
+        "sglang-kernel",
+        warnings=(OTHER_PYTHON,),
+        breaks_at_exec=True,
     ),
     Stack(
         "faster-whisper",

@@ -58,6 +58,8 @@ def gcc(root, major, with_cplusplus=True):
 
 def toolkit(root, version="12.9.86"):
     program(root, f"{TOOLKIT}/bin/nvcc", version)
+    program(root, f"{TOOLKIT}/bin/ptxas", version)
+    program(root, f"{TOOLKIT}/nvvm/bin/cicc", version)
     root.write(f"{TOOLKIT}/bin/nvcc.profile")
     root.write(f"{TOOLKIT}/include/cuda_runtime.h")
     root.write(f"{TOOLKIT}/include/crt/host_config.h", "#if __GNUC__ > 14\n\n#error too new\n")

@@ -10,8 +10,11 @@ from envcheck.core.facts.loading import Need
 
 CompilerKind = Literal["ptxas", "nvcc", "nvrtc", "nvvm", "hiprtc"]
 
-# "cc1plus" is the part of GCC that compiles C++, and comgr is the library behind hiprtc.
-PartName = Literal["host compiler", "cc1plus", "headers", "libdevice", "comgr"]
+# "cc1plus" is the part of GCC that compiles C++, and comgr is the library behind hiprtc. nvcc runs
+# cicc and then ptxas, and finds them through its "profile".
+PartName = Literal[
+    "host compiler", "cc1plus", "headers", "crt", "libdevice", "comgr", "cicc", "ptxas", "profile"
+]
 
 # "unable" says nothing about the compiler: the build could not be tried, or did not end in time.
 BuildResult = Literal["built", "refused", "unable"]
@@ -25,6 +28,7 @@ class CompilerPart:
     path: str | None  # of the headers, their directory
     wanted: str = ""  # the name that was looked for, such as cuda_fp16.h
     searched: tuple[str, ...] = ()
+    version: str = ""  # of a program of the toolkit
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class CompilerUse:
     modules: tuple[str, ...] = ()  # a job that imports one of these compiles
     builds_extensions: bool = False  # of a framework, whose CUDA they then share
     loads_ptx: bool = False  # it takes PTX from the compiler, and leaves the rest to the driver
+    refused_from: str = ""  # the first release of the compiler that is too new for the package
     # It uses this compiler for the compute capabilities in this range. 0 is no limit.
     from_sm: int = 0
     below_sm: int = 0

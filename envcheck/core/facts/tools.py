@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from envcheck.core.compat import Literal
 from envcheck.core.facts.compilers import CompilerUse
 
-ToolName = Literal["compiler", "Python.h", "ptxas", "libdevice"]
+ToolName = Literal["compiler", "Python.h", "stdlib.h", "ptxas", "libdevice"]
 
 
 @dataclass(frozen=True)

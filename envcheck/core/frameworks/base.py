@@ -56,6 +56,7 @@ class Assembler(NamedTuple):
     # It is for the compute capabilities in this range. 0 is no limit.
     from_sm: int = 0
     below_sm: int = 0
+    refused_from: str = ""  # the first release for which the framework writes no valid PTX
 
 
 class RankLauncher:
@@ -153,13 +154,17 @@ class Framework:
     compiling_imports: tuple[str, ...] = ()
     # The calls with which an application makes it compile, each with a pattern that holds it
     compiling_calls: ClassVar[Mapping[str, str]] = {}
-    # It points XLA to the toolkit that this variable names, or else to NVIDIA's wheel
+    # With one of these variables at that value, it compiles nothing for a GPU
+    never_compiles_with: ClassVar[Mapping[str, str]] = {}
+    # It points XLA to the toolkit that this variable names, or else to a wheel that this file names
     xla_root_variable = ""
+    xla_root_source = ""
     # If NVRTC compiles all its kernels: a pattern for the headers that every kernel includes,
     # one for a further directory of includes, and one for where it may bundle CUDA's headers
     kernel_sources = ""
     kernel_includes = ""
     bundled_headers = ""
+    ptx_variable = ""  # if this is 1, it takes PTX from NVRTC, and not machine code
 
     # The smoke tests. `probe_code` says how a module supplies the code that they run in the job's
     # Python.
@@ -222,6 +227,14 @@ class Framework:
     def list_assemblers(self, tree: FileSystem, directory: str) -> Sequence[Assembler]:
         """Return each ptxas that it brings, whether or not the file is still there."""
         return ()
+
+    def prefer_nvrtc(self, tree: FileSystem, directory: str) -> str | None:
+        """Return an NVRTC that it takes before the one of its own CUDA major."""
+        return None
+
+    def takes_header_wheel(self, tree: FileSystem, directory: str, nvrtc_version: str) -> bool:
+        """Return whether it would use the headers in NVIDIA's wheel with this NVRTC."""
+        return True
 
     def read_bundled_rocm(self, tree: FileSystem, directory: str) -> BundledRocm:
         """Return what it says of the ROCm in its wheel."""

@@ -1,6 +1,6 @@
 """CuPy.
 
-Sources: the wheels of CuPy 13 and 14. Read on 2026-12-25.
+Sources: the wheels of CuPy 13 and 14. Read on 2026-12-31.
 """
 
 from __future__ import annotations
@@ -43,6 +43,7 @@ class CuPy(Framework):
     kernel_sources = "_core/include/cupy/*.cuh"
     kernel_includes = "_core/include/cupy/_cccl/libcudacxx"
     bundled_headers = "_core/include/cupy/_cuda/*"
+    ptx_variable = "CUPY_COMPILE_WITH_PTX"
 
     computes = True
     # Left alone, it writes to the home directory.
@@ -76,9 +77,24 @@ class CuPy(Framework):
         if any(build.accelerator == "cuda" for build in others):
             return True
 
-        stated = parse_literals(simulation.tree.text(f"{simulation.directory}/_version.py") or "")
-        release = version_numbers(str(stated.get("__version__", "")))
-        return not release or release >= _FIRST_WITH_PATHFINDER
+        return _uses_pathfinder(simulation.tree, simulation.directory)
+
+    def prefer_nvrtc(self, tree: FileSystem, directory: str) -> str | None:
+        """Return the NVRTC in the wheels of the newest CUDA, where cuda-pathfinder looks first."""
+        if not _uses_pathfinder(tree, directory):
+            return None
+
+        paths = tree.glob(posixpath.dirname(directory), "nvidia/cu[0-9]*/lib/libnvrtc.so.*")
+        return max(paths, default=None)
+
+    def takes_header_wheel(self, tree: FileSystem, directory: str, nvrtc_version: str) -> bool:
+        """Return False if an older CuPy would find that wheel to be of another release."""
+        if _uses_pathfinder(tree, directory) or not nvrtc_version:
+            return True
+
+        release = ".".join(nvrtc_version.split(".")[:2])
+        pattern = f"nvidia_cuda_runtime*-{release}.*.dist-info"
+        return bool(tree.glob(posixpath.dirname(directory), pattern))
 
     def find_elsewhere(self, simulation: ImportSimulation, name: str) -> str | None:
         if not self.prefers_wheels(simulation):
@@ -94,6 +110,12 @@ class CuPy(Framework):
         if build.accelerator != "cuda":
             return ()
         return cuda_sonames(["cufft", "cusparse", "cusolver"], build.accelerator_version)
+
+
+def _uses_pathfinder(tree: FileSystem, directory: str) -> bool:
+    stated = parse_literals(tree.text(f"{directory}/_version.py") or "")
+    release = version_numbers(str(stated.get("__version__", "")))
+    return not release or release >= _FIRST_WITH_PATHFINDER
 
 
 class Compute:

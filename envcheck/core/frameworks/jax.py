@@ -1,6 +1,6 @@
 """JAX.
 
-Sources: the wheels of JAX 0.4 and 0.10. Read on 2026-12-25.
+Sources: the wheels of JAX 0.4, 0.6 and 0.10. Read on 2026-12-31.
 """
 
 from __future__ import annotations
@@ -67,7 +67,9 @@ class Jax(Framework):
 
     toolchain = "xla"
     compiling_imports = ("jax",)
+    never_compiles_with: ClassVar[Mapping[str, str]] = {"JAX_PLATFORMS": "cpu"}
     xla_root_variable = "CUDA_ROOT"
+    xla_root_source = "_src/lib/__init__.py"
 
     computes = True
     # Left alone, it takes most of the GPU's memory.

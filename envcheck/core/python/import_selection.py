@@ -21,6 +21,8 @@ from envcheck.core.reach.packages import PackageReach
 # Packages that careless distributions install beside their own
 _NOT_IMPORTED = ("benchmarks", "docs", "examples", "scripts", "test", "tests", "tools")
 
+MAX_DOUBTFUL = 10  # packages with no GPU code of their own that are imported for a requirement
+
 
 class ImportSelection:
     """What the job and the plan name, the frameworks, and the GPU and MPI packages in reach."""
@@ -230,6 +232,13 @@ class ImportSelection:
 
         for name in self.declared:
             origins.setdefault(name, "declared")
+
+        # Many such requirements do no harm. Only the import tells.
+        for distribution in self.reach.list_doubtful()[:MAX_DOUBTFUL]:
+            for name in distribution.modules:
+                is_main = normalise_name(name) == distribution.name
+                if is_main and name not in self.framework_by_package and self._importer.find(name):
+                    origins.setdefault(name, "discovered")
 
         return origins
 

@@ -11,7 +11,7 @@ from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.ecosystem import VENDOR_PACKAGE
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS
 from envcheck.core.python.environment import PythonEnvironment
-from envcheck.core.reach.requirements import RequirementGraph
+from envcheck.core.reach.requirements import RequirementGraph, has_unmet_requirement
 from envcheck.core.reach.sources import list_sources, make_import_pattern, search_sources
 
 # The start of a group's name in entry_points.txt, such as "vllm" in [vllm.general_plugins]
@@ -90,6 +90,19 @@ class PackageReach:
             distribution
             for name, distribution in self._distributions.items()
             if name in users and not VENDOR_PACKAGE.fullmatch(name)
+        ]
+
+    def list_doubtful(self) -> list[Distribution]:
+        """Return those that stand for a job which is not followed, and that lack a requirement."""
+        if self.is_followed:
+            return []
+
+        return [
+            distribution
+            for name, distribution in self._distributions.items()
+            if name in self._direct
+            and distribution.installer == "pip"
+            and has_unmet_requirement(distribution, self._distributions)
         ]
 
     def list_sources(self, without: Iterable[str] = ()) -> Iterator[str]:

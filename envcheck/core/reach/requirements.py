@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable
+from typing import Iterable, Mapping
 
 from envcheck.core.facts.python import Distribution
 from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.registry import BY_PACKAGE
+from envcheck.core.reach.conda_dependencies import is_version_accepted
 
 _REQUIRED_NAME = re.compile(r"[\w.-]*")
+_PLAIN_REQUIREMENT = re.compile(r"(?P<name>[\w.-]+)(\[.*\])?\(?(?P<range>[^;()@]*)\)?")
 _GPU_BUILD = re.compile(r"(^|-)(nvidia(?!-ml)|gpu|(cuda|rocm)\w*|cu\d+)($|-)")
 _EXTRA = re.compile(r""";.*\bextra\s*==\s*["']([\w.-]+)""")
 
@@ -81,6 +83,22 @@ class RequirementGraph:
         # An extra such as `test` says little. One that is named for what it adds is a backend.
         if extra is None or normalise_name(extra.group(1)) == name:
             self._users[name].add(owner)
+
+
+def has_unmet_requirement(
+    distribution: Distribution, installed: Mapping[str, Distribution]
+) -> bool:
+    """Return whether a requirement with no marker is absent, or plainly of another version."""
+    for requirement in distribution.requires:
+        match = _PLAIN_REQUIREMENT.fullmatch(requirement.replace(" ", ""))
+        if match is None:
+            continue
+
+        other = installed.get(normalise_name(match["name"]))
+        if other is None or not is_version_accepted(match["range"], other.version):
+            return True
+
+    return False
 
 
 def _find_reachable(start: Iterable[str], edges: list[dict[str, set[str]]]) -> set[str]:

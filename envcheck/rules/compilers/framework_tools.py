@@ -18,6 +18,7 @@ from envcheck.rules.engine.define import finding
 _FIXES_BY_TOOL = {
     "compiler": "Install gcc and libc6-dev, or set CC.",
     "Python.h": "Install the headers of this Python, such as python3-dev.",
+    "stdlib.h": "Install the C library's headers: libc6-dev, or glibc-devel.",
     "ptxas": "Install NVIDIA's nvcc wheel for this CUDA, or the toolkit's nvcc package.",
     "libdevice": (
         "Install NVIDIA's nvcc wheel for this CUDA, "
@@ -29,23 +30,30 @@ _FIXES_BY_TOOL = {
 def judge_framework_tools(case: Case) -> Iterator[Finding]:
     """Judge the tools of each framework with a toolchain. They fail only if it is declared."""
     tools = case.facts.tools
+    in_use = {package for package in BY_PACKAGE if _needs_its_tools(case, BY_PACKAGE[package])}
     frameworks = {
         package: framework
         for package, framework in BY_PACKAGE.items()
-        if framework.compiles_for(case.declared_imports)
+        if package in in_use and framework.compiles_for(case.declared_imports)
     }
 
     for package in sorted(frameworks):
         yield from _judge_tools(package, tools)
 
     if tools:
-        for package in sorted({tool.user for tool in tools.found} - set(frameworks)):
+        with_tools = in_use.intersection(tool.user for tool in tools.found)
+        for package in sorted(with_tools - set(frameworks)):
             yield from _judge_undeclared_tools(case, package, tools)
 
     for framework in frameworks.values():
         if tools and framework.toolchain == "c":
             yield from _judge_libstdcxx(case.facts, tools)
             yield from _judge_libcuda_link(case, framework, tools)
+
+
+def _needs_its_tools(case: Case, framework: Framework) -> bool:
+    """Return False for XLA's CUDA tools in a job for something else. A C compiler serves any."""
+    return framework.toolchain != "xla" or case.matrix.accelerator in (None, "cuda")
 
 
 def _judge_tools(package: str, tools: Tools | None) -> Iterator[Finding]:

@@ -94,8 +94,7 @@ def _judge_nvidia_gpu(case: Case, use: CompilerUse, gpu: Gpu, outcome: Outcome) 
         if _may_build_for_older_gpu(use, gpu, version):
             outcome = Outcome.WARN
         clause = f"which does not know {name_gpu(gpu)}"
-        fix = _suggest_other_compiler(use, f"CUDA {first_release} or later")
-        return Verdict(use, outcome, clause, fix)
+        return Verdict(use, outcome, clause, _suggest_newer_compiler(use, first_release))
 
     if tried:
         return tried
@@ -180,6 +179,14 @@ def _find_driver(case: Case, host: Host) -> str | None:
     if is_driver_too_old(case, host):
         return None
     return find_effective_driver(case, host)
+
+
+def _suggest_newer_compiler(use: CompilerUse, release: str) -> str:
+    if not use.refused_from:
+        return _suggest_other_compiler(use, f"CUDA {release} or later")
+    if is_at_least(release, use.refused_from):
+        return f"Upgrade {use.user}. This one cannot use the ptxas of CUDA {release}."
+    return _suggest_other_compiler(use, f"CUDA {release}")
 
 
 def _suggest_other_compiler(use: CompilerUse, release: str) -> str:

@@ -5,6 +5,8 @@ from envcheck.core.findings import Outcome, line
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case
+from envcheck.model.nvidia.toolkits import is_at_least
+from envcheck.model.reach import GpuIntent, find_gpu_intent
 from envcheck.model.wording import format_list
 from envcheck.rules.compilers.verdicts import Verdict
 
@@ -14,6 +16,7 @@ _FIXES_BY_KIND: dict[CompilerKind, str] = {
         "Use a devel base image or install the toolkit's nvcc with g++, "
         "and let {variable} lead to it."
     ),
+    "nvrtc": "Install nvidia-cuda-nvrtc-cu12, or nvidia-cuda-nvrtc for CUDA 13.",
     "nvvm": (
         "Install nvidia-cuda-nvcc-cu12, or nvidia-nvvm for CUDA 13, or set {variable} to a toolkit."
     ),
@@ -25,7 +28,7 @@ _FIXES_BY_PART: dict[PartName, str] = {
     ),
     "cc1plus": "Install g++ of the same release as gcc.",
     "headers": (
-        "Install the headers of this CUDA release: the package cuda-cudart-dev, "
+        "Install the headers of this very CUDA release: the package cuda-cudart-dev, "
         "or the wheel nvidia-cuda-runtime-cu12 (nvidia-cuda-runtime for CUDA 13)."
     ),
     "libdevice": (
@@ -33,6 +36,10 @@ _FIXES_BY_PART: dict[PartName, str] = {
         "(nvidia-nvvm for CUDA 13, cuda-nvvm-tools in conda)."
     ),
     "comgr": "Install the package comgr of this ROCm.",
+    "crt": "Install the package cuda-crt, or the wheel nvidia-cuda-crt, of this CUDA release.",
+    "cicc": "Install the package cuda-nvvm, or the wheel nvidia-nvvm, of this CUDA release.",
+    "ptxas": "Install nvcc again, and keep its ptxas.",
+    "profile": "nvcc does not work through a link. Put its own directory first on PATH.",
 }
 _FIX_REFUSAL = "Install what the compiler's error names, from the same release as the compiler."
 
@@ -62,7 +69,7 @@ def judge_in_image(case: Case, use: CompilerUse) -> Verdict | None:
     return Verdict(use, Outcome.PASS, _describe_parts(use.compiler))
 
 
-def _report_absent(case: Case, use: CompilerUse) -> Verdict:
+def _report_absent(case: Case, use: CompilerUse) -> Verdict | None:
     """Report a compiler that is not there. Many jobs use a package without ever compiling."""
     compiler = use.compiler
     imports = case.declared_imports
@@ -74,11 +81,18 @@ def _report_absent(case: Case, use: CompilerUse) -> Verdict:
     else:
         outcome = Outcome.SKIP
 
+    if outcome is Outcome.SKIP and find_gpu_intent(case) is GpuIntent.NONE:
+        return None
+
+    fix = _FIXES_BY_KIND[compiler.kind].format(variable=compiler.variable)
+    if outcome is not Outcome.FAIL and use.modules:
+        fix += f" To require it, add {use.modules[0]} to `imports`."
+
     return Verdict(
         use=use,
         outcome=outcome,
         clause="which is not found",
-        fix=_FIXES_BY_KIND[compiler.kind].format(variable=compiler.variable),
+        fix=fix,
         evidence=(line("searched", ", ".join(compiler.searched)),),
         is_fault=True,
     )
@@ -114,12 +128,37 @@ def _find_fault(use: CompilerUse, outcome: Outcome) -> Verdict | None:
         evidence = [line("runs", path, paths=[path], variables=["PATH"]) for path in paths]
         return Verdict(use, outcome, clause, fix, tuple(evidence), is_fault=True)
 
+    mismatch = _compare_releases(use, outcome)
+    if mismatch is not None:
+        return mismatch
+
     build = compiler.find_build(arch="")
     if build and build.result == "refused":
         clause = f"which cannot build a test kernel ({build.detail})"
         return Verdict(use, outcome, clause, _FIX_REFUSAL, is_fault=True, was_run=True)
 
     return None
+
+
+def _compare_releases(use: CompilerUse, outcome: Outcome) -> Verdict | None:
+    """Report PTX of a version that the assembler does not know."""
+    compiler = use.compiler
+    if use.refused_from and compiler.version and is_at_least(compiler.version, use.refused_from):
+        clause = f"which is too new for it: it takes only releases before {use.refused_from}"
+        fix = f"Upgrade {use.user}, or let {compiler.variable} name an older ptxas."
+        return Verdict(use, outcome, clause, fix, is_fault=True)
+
+    releases = {part.name: version_numbers(part.version)[:2] for part in compiler.parts}
+    writer = releases.get("cicc")
+    assembler = releases.get("ptxas")
+    if not (writer and assembler) or writer <= assembler:
+        return None
+
+    newer = ".".join(map(str, writer))
+    older = ".".join(map(str, assembler))
+    clause = f"whose ptxas {older} does not know the PTX of its cicc {newer}"
+    fix = f"Install NVVM of nvcc's release: with pip, 'nvidia-nvvm=={older}.*'."
+    return Verdict(use, outcome, clause, fix, is_fault=True)
 
 
 def _compare_with_framework(case: Case, use: CompilerUse) -> Verdict | None:

@@ -44,6 +44,8 @@ def examine_frameworks(collector: CollectorContext, builder: TrialBuilder) -> To
     for package, framework in sorted(BY_PACKAGE.items()):
         if framework.toolchain is None or package not in needs:
             continue
+        if framework.never_compiles_with.items() & environment.context.env.items():
+            continue
 
         if framework.toolchain == "xla":
             tools = _add_xla_tools(tools, environment, framework, needs[package])
@@ -100,7 +102,18 @@ def _find_c_tools(
         else:
             tool = replace(tool, error=build.detail)
 
-    return tool, Tool(user=framework.package, name="Python.h", path=header, searched=(include,))
+    tools = [tool, Tool(user=framework.package, name="Python.h", path=header, searched=(include,))]
+    if compiler and not tool.error and _lacks_libc_headers(context, compiler):
+        tools.append(Tool(framework.package, "stdlib.h", path=None, searched=("/usr/include",)))
+    return tuple(tools)
+
+
+def _lacks_libc_headers(context: TargetContext, compiler: str) -> bool:
+    """Return whether the system's GCC is installed without them. Others may bring their own."""
+    tree = context.tree
+    is_of_system = (tree.realpath(compiler) or "").startswith("/usr/bin/")
+    has_gcc = bool(tree.glob("/usr", "lib*/gcc/*/*/collect2"))
+    return is_of_system and has_gcc and not tree.is_file("/usr/include/stdlib.h")
 
 
 def _read_compiler_libstdcxx(context: TargetContext) -> str:
@@ -153,6 +166,7 @@ def _find_assemblers(
             modules=framework.compiling_imports,
             from_sm=assembler.from_sm,
             below_sm=assembler.below_sm,
+            refused_from=assembler.refused_from,
         )
 
 
@@ -167,8 +181,9 @@ def _add_xla_tools(
         return tools
 
     # XLA takes ptxas from its preferred root, then from PATH, and then from any other root.
-    preferred = _list_preferred_xla_roots(environment, framework)
-    roots = tuple(dict.fromkeys([*preferred, *_list_other_xla_roots(environment)]))
+    wheels = _list_xla_wheels(environment, framework, build.accelerator_version)
+    preferred = _list_preferred_xla_roots(context, framework, wheels)
+    roots = tuple(dict.fromkeys([*preferred, *_list_other_xla_roots(environment, wheels)]))
     directories = [
         *(f"{root}/bin" for root in preferred),
         *context.path_directories(),
@@ -190,17 +205,35 @@ def _add_xla_tools(
     return replace(tools, uses=(*tools.uses, use))
 
 
-def _list_preferred_xla_roots(environment: PythonEnvironment, framework: Framework) -> list[str]:
-    env = environment.context.env
+def _list_xla_wheels(environment: PythonEnvironment, framework: Framework, cuda: str) -> list[str]:
+    """Return NVIDIA's wheels, without those of another CUDA major that a framework never tries."""
+    directory = environment.importer.find_package_directory(framework.package)
+    source = ""
+    if directory and framework.xla_root_source:
+        source = environment.tree.text(f"{directory}/{framework.xla_root_source}") or ""
+
+    own_names = ("cuda_nvcc", f"cu{cuda.partition('.')[0]}")
+    wheels = []
+    for root in list_wheel_roots(environment):
+        name = posixpath.basename(root)
+        if not cuda or name in own_names or f"nvidia.{name}" in source:
+            wheels.append(root)
+
+    return wheels
+
+
+def _list_preferred_xla_roots(
+    context: TargetContext, framework: Framework, wheels: list[str]
+) -> list[str]:
     roots: list[str] = []
     if framework.xla_root_variable:
-        roots += filter(None, [env.get(framework.xla_root_variable)])
-        roots += list_wheel_roots(environment)
+        roots += filter(None, [context.env.get(framework.xla_root_variable)])
+        roots += wheels
 
-    return roots + re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", env.get("XLA_FLAGS", ""))
+    return roots + re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", context.env.get("XLA_FLAGS", ""))
 
 
-def _list_other_xla_roots(environment: PythonEnvironment) -> list[str]:
+def _list_other_xla_roots(environment: PythonEnvironment, wheels: list[str]) -> list[str]:
     variables = ("CUDA_ROOT", "CUDA_DIR", "CUDA_HOME")
     stated = filter(None, map(environment.context.env.get, variables))
-    return [*stated, *list_wheel_roots(environment), *DEFAULT_ROOTS, environment.python.prefix]
+    return [*stated, *wheels, *DEFAULT_ROOTS, environment.python.prefix]

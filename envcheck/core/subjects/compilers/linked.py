@@ -167,11 +167,12 @@ def _find_framework_use(
 ) -> Iterator[CompilerUse]:
     """Yield the use of a framework that opens NVRTC by name, and compiles all of its kernels."""
     context = collector.context
-    nvrtc = _find_framework_nvrtc(collector, entry)
+    directory = posixpath.dirname(entry.path or "")
+    nvrtc = framework.prefer_nvrtc(context.tree, directory)
+    nvrtc = nvrtc or _find_framework_nvrtc(collector, entry)
     if nvrtc is None:
         return
 
-    directory = posixpath.dirname(entry.path or "")
     compiler = Compiler(kind="nvrtc", path=nvrtc, version=read_release(context, nvrtc))
     header = find_included_header(context, context.tree.glob(directory, framework.kernel_sources))
 
@@ -179,13 +180,20 @@ def _find_framework_use(
     is_early = version_numbers(compiler.version) < _FIRST_WITH_DEPENDENT_HEADERS
     if header and not (is_bundled and is_early):
         includes = context.tree.glob(directory, framework.kernel_includes)
+        in_wheels = framework.takes_header_wheel(context.tree, directory, compiler.version)
         compiler = replace(
             compiler,
-            parts=(find_nvrtc_header(collector, header, nvrtc),),
+            parts=(find_nvrtc_header(collector, header, nvrtc, in_wheels),),
             options=tuple(f"-I{path}" for path in includes),
         )
 
-    yield CompilerUse(entry.package, compiler, need=entry.need, compiles_all_kernels=True)
+    yield CompilerUse(
+        user=entry.package,
+        compiler=compiler,
+        need=entry.need,
+        compiles_all_kernels=True,
+        loads_ptx=context.env.get(framework.ptx_variable) == "1",
+    )
 
 
 def _find_framework_nvrtc(collector: CollectorContext, entry: EntryPoint) -> str | None:

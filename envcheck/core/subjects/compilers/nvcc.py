@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envcheck.core.context import TargetContext
-from envcheck.core.facts.compilers import Compiler, CompilerPart
+from envcheck.core.facts.compilers import Compiler, CompilerPart, PartName
 from envcheck.core.subjects.compilers.toolkit import (
     DEFAULT_ROOTS,
     find_header,
@@ -18,6 +18,7 @@ from envcheck.core.subjects.compilers.toolkit import (
 )
 from envcheck.core.subjects.context import CollectorContext
 
+_OWN_PROGRAMS: tuple[PartName, ...] = ("cicc", "ptxas")
 _ALLOW_ANY_COMPILER = "-allow-unsupported-compiler"
 _HOST_COMPILER_OPTION = re.compile(r"(?:-ccbin|--compiler-bindir)[=\s]+(\S+)")
 _GCC_NAME = re.compile(r"(?:.*-)?(?:gcc|g\+\+|c\+\+|cc)(?:-(\d+)[\d.]*)?")
@@ -54,11 +55,18 @@ def find_nvcc(collector: CollectorContext, habits: NvccHabits) -> Compiler:
     version = read_release(context, real_path)
     nvcc = replace(nvcc, version=version, options=tuple(options))
 
+    # nvcc reads its profile in the directory through which it was started, even if it is a link.
+    directory = context.tree.realpath(posixpath.dirname(path)) or ""
+    if context.tree.is_file(f"{directory}/nvcc.profile"):
+        return _add_parts(context, nvcc, directory)
+
+    is_link_to_toolkit = context.tree.is_file(f"{real_path}.profile")
+    if is_link_to_toolkit and context.which("cicc") is None:
+        profile = CompilerPart("profile", None, wanted="nvcc.profile", searched=(directory,))
+        return replace(nvcc, parts=(profile,))
+
     # A wrapper, such as Debian's or a compiler cache, makes choices that only a build can show.
-    directory = posixpath.dirname(real_path)
-    if not context.tree.is_file(f"{directory}/nvcc.profile"):
-        return nvcc
-    return _add_parts(context, nvcc, directory)
+    return nvcc
 
 
 def _list_directories(
@@ -82,19 +90,25 @@ def _list_directories(
 
 
 def _add_parts(context: TargetContext, nvcc: Compiler, directory: str) -> Compiler:
-    """Add the headers and the host compiler of the nvcc in `directory`."""
+    """Add the headers, the programs and the host compiler of the nvcc in `directory`."""
     env = context.env
     flags = " ".join(
         [env.get("NVCC_PREPEND_FLAGS", ""), *nvcc.options, env.get("NVCC_APPEND_FLAGS", "")]
     )
 
     host_compiler = _find_host_compiler(context, flags, directory)
-    headers = find_header(context, "cuda_runtime.h", [posixpath.dirname(directory), "/usr"])
+    roots = [posixpath.dirname(directory), "/usr"]
+    headers = find_header(context, "cuda_runtime.h", roots)
 
-    parts = [host_compiler]
+    parts = [host_compiler, *_find_own_programs(context, directory)]
     has_other_headers = "-I" in flags or env.get("CPATH") or env.get("CPLUS_INCLUDE_PATH")
     if headers.path or not has_other_headers:
         parts.append(headers)
+
+    # Since CUDA 13 these are a package of their own.
+    internal_headers = find_header(context, "crt/host_config.h", roots)
+    if headers.path and not (internal_headers.path or has_other_headers):
+        parts.append(replace(internal_headers, name="crt"))
 
     gcc, front_end = _examine_gcc(context, host_compiler.path)
     if front_end:
@@ -106,6 +120,20 @@ def _add_parts(context: TargetContext, nvcc: Compiler, directory: str) -> Compil
         newest_gcc = int(limit.group(1)) if limit else 0
 
     return replace(nvcc, parts=tuple(parts), gcc=gcc, newest_gcc=newest_gcc)
+
+
+def _find_own_programs(context: TargetContext, directory: str) -> list[CompilerPart]:
+    """Return cicc, which writes PTX, and ptxas, which assembles it."""
+    root = posixpath.dirname(directory)
+    own = [f"{root}/nvvm/bin", *context.tree.glob(root, "targets/*/nvvm/bin"), directory]
+
+    parts = []
+    for name in _OWN_PROGRAMS:
+        path = context.which(name, [*own, *context.path_directories()])
+        version = read_release(context, path)
+        parts.append(CompilerPart(name, path, name, searched=(*own, "PATH"), version=version))
+
+    return parts
 
 
 def _find_host_compiler(context: TargetContext, flags: str, directory: str) -> CompilerPart:

@@ -16,7 +16,7 @@ from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.frameworks.registry import BY_PACKAGE, GPU_FRAMEWORKS
 from envcheck.core.python.environment import PythonEnvironment
 from envcheck.core.reach.packages import PackageReach
-from envcheck.core.reach.sources import SIDE_DIRECTORIES
+from envcheck.core.reach.sources import SIDE_DIRECTORIES, search_sources
 from envcheck.core.subjects.compilers.nvcc import NvccHabits, find_nvcc
 from envcheck.core.subjects.compilers.toolkit import find_nvrtc_header, find_nvvm, is_built_for_rocm
 from envcheck.core.subjects.context import CollectorContext
@@ -35,6 +35,11 @@ _NVCC_OPTION = re.compile(rb"""["' ]--?(gencode|arch|gpu-architecture|cubin|ptx|
 _BUILDS_EXTENSION = re.compile(rb"cpp_extension(\.| import [^\n]*\b)load(_inline)?\b")
 _LIBDEVICE = re.compile(rb"""nvvm(/|["'],\s*["'])libdevice""")
 _NVRTC = re.compile(rb"nvrtcCompileProgram")
+_ANY_NVRTC_CALL = re.compile(rb"nvrtc(CompileProgram|GetSupportedArchs)")
+# In the application: an extension that is built on the spot, and has CUDA sources
+_BUILDS_CUDA_EXTENSION = {
+    "cpp_extension": rf"(?s)\A(?=.*{_BUILDS_EXTENSION.pattern.decode()}).*(\.cu[\"']|cuda_sources)"
+}
 _WHEEL_TOOLKIT = re.compile(rb"""nvidia[./]cu\d|["']cu1\d["']|nvidia.cuda.nvcc|nvidia_binary""")
 _TOOLKIT_HEADER = re.compile(rb"#\s*include\s*<(cuda_fp16\.h)>")
 
@@ -59,6 +64,9 @@ def find_source_uses(collector: CollectorContext) -> Iterator[CompilerUse]:
     if environment is None or reach is None or is_built_for_rocm(environment):
         return
 
+    with collector.context.gap_on_error("tools", "the application"):
+        yield from _find_application_use(collector)
+
     for package in _read_packages(collector, environment, reach):
         with collector.context.gap_on_error("tools", package.name):
             yield from _find_nvcc_use(collector, package)
@@ -75,14 +83,26 @@ def find_included_header(context: TargetContext, kernel_sources: list[str]) -> s
     return ""
 
 
+def _find_application_use(collector: CollectorContext) -> Iterator[CompilerUse]:
+    context = collector.context
+    if search_sources(context, context.job.sources, _BUILDS_CUDA_EXTENSION):
+        habits = NvccHabits(reads_cuda_home=True, builds_extensions=True, passes_cc=True)
+        compiler = find_nvcc(collector, habits)
+        yield CompilerUse("the application", compiler, need="direct", builds_extensions=True)
+
+
 def _read_packages(
     collector: CollectorContext, environment: PythonEnvironment, reach: PackageReach
 ) -> Iterator[_Package]:
     context = collector.context
     with_kernels = {entry.package for entry in collector.entries if "kernels" in entry.uses}
 
-    for distribution, need in _select_distributions(context, reach):
+    for_gpus = {distribution.name for distribution in reach.list_gpu_distributions()}
+
+    for distribution, need in _select_distributions(environment, reach, for_gpus):
         is_self_contained = with_kernels.isdisjoint(distribution.modules)
+        if distribution.name not in for_gpus:
+            is_self_contained = False  # it may serve the CPU alone
         if reach.is_built_on(distribution.name, GPU_FRAMEWORKS):
             is_self_contained = False
 
@@ -99,16 +119,21 @@ def _read_packages(
 
 
 def _select_distributions(
-    context: TargetContext, reach: PackageReach
+    environment: PythonEnvironment, reach: PackageReach, for_gpus: set[str]
 ) -> Iterator[tuple[Distribution, Need]]:
+    """Yield those that the job uses directly, and those for GPUs that it requires."""
+    context = environment.context
+
     # A distribution such as a-b may provide the module a.b through a hook, and no file shows it.
     imported = {normalise_name(name) for name in (*context.job.imports, *context.plan.imports)}
 
-    for distribution in reach.list_gpu_distributions():
+    for distribution in environment.distributions.active:
         need = reach.find_distribution_need(distribution.name)
         if distribution.name in imported:
             need = "direct"
-        if need in ("direct", "required") and BY_PACKAGE.keys().isdisjoint(distribution.modules):
+
+        is_wanted = need == "direct" or (need == "required" and distribution.name in for_gpus)
+        if is_wanted and BY_PACKAGE.keys().isdisjoint(distribution.modules):
             yield distribution, need
 
 
@@ -204,15 +229,23 @@ def _find_nvvm_use(collector: CollectorContext, package: _Package) -> Iterator[C
 
 
 def _find_nvrtc_use(collector: CollectorContext, package: _Package) -> Iterator[CompilerUse]:
-    """Yield the use of a package that calls NVRTC through bindings, if there is only one NVRTC."""
+    """Yield the use of a package that calls NVRTC through bindings, unless there are several."""
     context = collector.context
-    modules = tuple(_select_sources(package, _NVRTC))
-    if not modules:
+    if not _select_sources(package, _ANY_NVRTC_CALL):
         return
 
+    modules = tuple(_select_sources(package, _NVRTC))
     copies = set(map(context.tree.realpath, collector.inventory.find_by_stem("libnvrtc")))
     real_copies = [path for path in copies if path and not re.search(r"/stubs/|\.alt\.", path)]
-    if len(real_copies) != 1:
+    if not real_copies:
+        yield CompilerUse(
+            user=package.name,
+            compiler=Compiler(kind="nvrtc", path=None, searched=("the whole target",)),
+            need=package.need,
+            compiles_all_kernels=package.is_self_contained,
+            modules=modules,
+        )
+    if len(real_copies) != 1 or not modules:
         return
 
     (nvrtc,) = real_copies

@@ -70,7 +70,9 @@ def find_header(context: TargetContext, name: str, roots: Iterable[str]) -> Comp
     return CompilerPart("headers", directory, wanted=name, searched=searched)
 
 
-def find_nvrtc_header(collector: CollectorContext, name: str, nvrtc: str) -> CompilerPart:
+def find_nvrtc_header(
+    collector: CollectorContext, name: str, nvrtc: str, in_wheels: bool = True
+) -> CompilerPart:
     """Return a header for NVRTC's kernels. Those that were installed with it come first."""
     context = collector.context
     environment = collector.python_environment
@@ -81,6 +83,9 @@ def find_nvrtc_header(collector: CollectorContext, name: str, nvrtc: str) -> Com
         roots = [posixpath.join(posixpath.dirname(own_root), "cuda_runtime")]
 
     roots += list_wheel_roots(environment, "cuda_runtime")
+    if not in_wheels:
+        roots = [root for root in roots if "-packages/nvidia/" not in root]
+
     roots += _list_conda_roots(collector)
     roots += list_stated_roots(context)
 

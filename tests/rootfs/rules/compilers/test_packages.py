@@ -30,6 +30,66 @@ def test_nvcc_needs_a_host_compiler_that_it_accepts(root):
     root.judge().only("fail", "jit-tools", NVCC, "cuda_runtime.h")
 
 
+def test_nvcc_needs_its_own_parts_of_one_release(root):
+    compilers.gpu_package(root, "kernels", RUNS_NVCC)
+    compilers.gcc(root, 12)
+    compilers.toolkit(root, "13.0.88")
+    compilers.program(root, f"{TOOLKIT}/nvvm/bin/cicc", "13.0.48")
+    root.judge().is_clean()
+
+    compilers.program(root, f"{TOOLKIT}/nvvm/bin/cicc", "13.5.79")
+    root.judge().only("fail", "jit-tools", NVCC, "cicc 13.5", "nvidia-nvvm==13.0.*")
+
+    root.at(f"{TOOLKIT}/nvvm/bin/cicc").unlink()
+    root.at(f"{TOOLKIT}/include/crt/host_config.h").unlink()
+    root.judge().only("fail", "jit-tools", NVCC, "lacks cicc and crt/host_config.h")
+
+
+def test_nvcc_works_through_a_link_to_its_directory_but_not_to_itself(root):
+    compilers.gpu_package(root, "kernels", RUNS_NVCC)
+    compilers.gcc(root, 12)
+    compilers.toolkit(root)
+    root.link("/opt/tools", f"{TOOLKIT}/bin")
+    root.env["PATH"] = "/opt/tools:/usr/bin"
+    root.judge().is_clean()
+
+    root.link("/usr/bin/nvcc", f"{TOOLKIT}/bin/nvcc")
+    root.env["PATH"] = "/usr/bin"
+    root.judge().only("fail", "jit-tools", NVCC, "nvcc.profile", "through a link")
+
+
+def test_the_application_may_build_an_extension(root):
+    stacks.torch(root)
+    matrix = '[job]\ncommand = ["python3", "/app/train.py"]'
+    source = "import torch\ndef build(): torch.utils.cpp_extension.load('k', ['k.{}'])\n"
+    root.write("/app/train.py", source.format("cu"))
+    root.judge(matrix).has("skip", "jit-tools", "nvcc for the application", "not found")
+
+    compilers.toolkit(root, "12.4.131")
+    root.judge(matrix).only("warn", "jit-tools", "nvcc for the application", "host C++ compiler")
+
+    root.write("/app/train.py", source.format("cpp"))
+    root.judge(matrix).is_clean()
+
+
+def test_a_package_that_also_serves_the_cpu_is_only_noted(root):
+    root.write("arrays/compiler.py", RUNS_NVCC["compiler.py"])
+    root.package("arrays")
+    matrix = 'imports = ["arrays"]'
+    assert "jit-tools" not in str(root.judge(matrix))
+
+    verdict = root.judge(matrix + hosts(new="H100"))
+    verdict.has("skip", "jit-tools", "nvcc for arrays", "add arrays.compiler to `imports`")
+
+
+def test_an_absent_nvrtc_is_reported(root):
+    compilers.gpu_package(root, "jitted", {"targets.py": "CALL = 'nvrtcGetSupportedArchs'"})
+    root.judge().only("warn", "jit-tools", "nvrtc for jitted", "nvidia-cuda-nvrtc")
+
+    compilers.nvrtc(root)
+    root.judge().is_clean()
+
+
 def test_an_absent_nvcc_fails_only_if_the_module_that_runs_it_is_imported(root):
     compilers.gpu_package(root, "kernels", RUNS_NVCC)
     root.judge().only("warn", "jit-tools", NVCC, "not found")
@@ -103,13 +163,44 @@ def test_plugins_are_opened_in_one_process(root):
     verdict.only("fail", "jit-tools", "nvrtc for trainer", "PTX 8.8")
 
 
-def test_cupys_kernels_need_the_toolkits_headers(root):
+def install_cupy(root, version="14.0.0"):
     compilers.nvrtc(root)
     root.library("nvidia/cublas/lib/libcublas.so.12")
     root.write("cupy/__init__.py")
     root.write("cupy/_core/include/cupy/carray.cuh", "#include <cuda_fp16.h>\n")
     root.write("cupy/_core/include/cupy/_cuda/cuda-12/cuda_fp16.h")
-    root.distribution("cupy-cuda12x", "14.0.0", root.below("cupy"))
+    root.write("cupy/_version.py", f"__version__ = '{version}'")
+    root.distribution("cupy-cuda12x", version, root.below("cupy"))
+
+
+def test_cupy_13_takes_only_the_headers_of_nvrtcs_release(root):
+    install_cupy(root, "13.6.0")
+    root.env["LD_LIBRARY_PATH"] = f"{root.inside(NVRTC_WHEEL)}:{root.inside('nvidia/cublas/lib')}"
+    header = "nvidia/cuda_runtime/include/cuda_fp16.h"
+    root.write(header)
+    root.distribution("nvidia-cuda-runtime-cu12", "12.9.79", [header])
+    root.judge().is_clean()
+
+    compilers.nvrtc(root, "12.4.127")
+    root.judge().only("fail", "jit-tools", "nvrtc for cupy", "12.4.127", "cuda_fp16.h")
+
+
+def test_cupy_14_takes_the_newest_nvrtc_and_may_ask_for_ptx(root):
+    install_cupy(root)
+    root.write("nvidia/cuda_runtime/include/cuda_fp16.h")
+    old_driver = hosts(old="H100 535.104.05")
+    root.judge(old_driver).is_clean()
+
+    root.env["CUPY_COMPILE_WITH_PTX"] = "1"
+    root.judge(old_driver).only("fail", "jit-tools", "nvrtc for cupy", "PTX 8.8")
+
+    del root.env["CUPY_COMPILE_WITH_PTX"]
+    compilers.nvrtc(root, "13.0.88", directory="nvidia/cu13/lib")
+    root.judge(hosts(old="V100")).has("fail", "jit-tools", "nvrtc for cupy", "13.0.88", "dropped")
+
+
+def test_cupys_kernels_need_the_toolkits_headers(root):
+    install_cupy(root)
     root.judge().only("fail", "jit-tools", "nvrtc for cupy", "cuda_fp16.h", "cuda-cudart-dev")
 
     compilers.nvrtc(root, "12.1.105")

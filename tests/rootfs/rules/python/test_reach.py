@@ -357,6 +357,21 @@ def test_with_no_job_an_import_fails_only_if_a_requirement_is_unmet(root, error,
     root.judge(tier="exec").has(outcome, "python-import", "engine")
 
 
+def test_with_no_job_the_import_tells_whether_an_unmet_requirement_matters(root):
+    stacks.torch(root)
+    root.package("models", "1.10")
+    refusal = "import models\nraise ImportError('models is too old')"
+
+    root.package("trainer", source=refusal, requires=["torch", "models >=1.0,<2"])
+    root.judge(tier="exec").is_clean()
+
+    root.package("trainer", source="import models", requires=["torch", "models (>=2.0)"])
+    root.judge(tier="exec").only("warn", "python-requirement", "trainer")
+
+    root.package("trainer", source=refusal, requires=["torch", "models[all]>=2.0"])
+    root.judge(tier="exec").only("fail", "python-requirement", "trainer", "import trainer fails")
+
+
 def test_an_adapter_that_its_package_opens_a_framework_for(root):
     root.extension("core/_bridge.abi3.so", KERNELS, uses=["aoti_torch_get_dim"])
     root.package("core", source="def to_tensor():\n    from . import _bridge")
