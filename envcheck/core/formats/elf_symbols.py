@@ -6,6 +6,7 @@ costs six bytes of memory for each symbol and no name is read that nothing asks 
 
 from __future__ import annotations
 
+import re
 import struct
 from array import array
 from typing import Iterator, NamedTuple
@@ -141,22 +142,24 @@ class Symbols:
         rows = _read_rows(blob, self._symbols_offset, self.count)
         copied = self._find_copied_symbols(blob)
 
-        name_offsets = {}  # by position
-        for position in sorted(copied.union(_list_undefined(rows))):
-            if position < self.count:
-                name_offset, info, _, _, _ = _SYMBOL.unpack_from(rows, _ROW_SIZE * position)
-                if info >> 4 == STB_GLOBAL:
-                    name_offsets[position] = name_offset
+        # Columns of the table, which are far quicker to index than each row is to unpack
+        name_offsets = memoryview(rows).cast("I")[::6]
+        infos = rows[4::_ROW_SIZE]
 
-        strings_size = self._elf.tags.get(DT_STRSZ, 0)
-        names = self._strings.read_many(blob, name_offsets.values(), strings_size)
+        positions = [
+            position
+            for position in sorted(copied.union(_list_undefined(rows)))
+            if position < self.count and infos[position] >> 4 == STB_GLOBAL
+        ]
+        offsets = [name_offsets[position] for position in positions]
+        names = self._strings.read_many(blob, offsets, self._elf.tags.get(DT_STRSZ, 0))
 
         references = []
-        for position, name_offset in name_offsets.items():
+        for position, offset in zip(positions, offsets):
             version_index = self._get_version_index(position) & ~VERSION_HIDDEN
             library, version, _ = self.needs.get(version_index, NO_NEED)
-            name = names[name_offset]
-            references.append(Reference(name, version, library, position, position in copied))
+            fields = (names[offset], version, library, position, position in copied)
+            references.append(Reference._make(fields))
 
         return tuple(references)
 
@@ -172,20 +175,18 @@ class Symbols:
     def definitions(self, blob: Blob, name: str) -> Iterator[Definition]:
         """Yield the exported symbols of this name, one for each version."""
         for position in self.candidates(name):
-            row = read_bytes(blob, self._symbols_offset + _ROW_SIZE * position, _ROW_SIZE)
-            name_offset, info, section, address, size = _SYMBOL.unpack(row)
+            place = self._read_export(blob, position, name)
+            if place is not None:
+                yield self._describe_export(position, *place)
 
-            is_exported = section and info >> 4 != STB_LOCAL
-            if not is_exported or read_string(blob, self._strings_offset + name_offset) != name:
-                continue
-
-            raw_index = self._get_version_index(position)
-            index = raw_index & ~VERSION_HIDDEN
-            # A program's copy of some data has the version that the program needs.
-            version = self.defined_versions.get(index) or self.needs.get(index, NO_NEED).version
-            is_hidden = raw_index != index
-            is_oldest = index <= FIRST_VERSION
-            yield Definition(version, is_hidden, is_oldest, address, size)
+    def satisfies(self, blob: Blob, position: int, reference: Reference) -> bool:
+        """Return whether a reference can bind to the symbol at one of its candidate positions."""
+        place = self._read_export(blob, position, reference.name)
+        if place is None:
+            return False
+        if self._get_version_index(position) == VER_NDX_GLOBAL:
+            return True  # it has no version, and most have none
+        return self._describe_export(position, *place).satisfies(reference.version)
 
     def read_string_table(self, blob: Blob) -> bytes:
         """Return the whole string table, for the rare search by part of a name."""
@@ -206,6 +207,26 @@ class Symbols:
                 at_load.add(position)
 
         return at_load, at_call
+
+    def _read_export(self, blob: Blob, position: int, name: str) -> tuple[int, int] | None:
+        """Return a symbol's address and size, if it is exported and has this name."""
+        row = read_bytes(blob, self._symbols_offset + _ROW_SIZE * position, _ROW_SIZE)
+        name_offset, info, section, address, size = _SYMBOL.unpack(row)
+
+        is_exported = section and info >> 4 != STB_LOCAL
+        if is_exported and read_string(blob, self._strings_offset + name_offset) == name:
+            return address, size
+        return None
+
+    def _describe_export(self, position: int, address: int, size: int) -> Definition:
+        raw_index = self._get_version_index(position)
+        index = raw_index & ~VERSION_HIDDEN
+
+        # A program's copy of some data has the version that the program needs.
+        version = self.defined_versions.get(index) or self.needs.get(index, NO_NEED).version
+        is_hidden = raw_index != index
+        is_oldest = index <= FIRST_VERSION
+        return Definition(version, is_hidden, is_oldest, address, size)
 
     def _find_copied_symbols(self, blob: Blob) -> set[int]:
         if not self._elf.is_program:
@@ -322,9 +343,14 @@ def _read_rows(blob: Blob, offset: int, count: int) -> bytes:
 
 def _list_undefined(rows: bytes) -> list[int]:
     """Return the positions of the symbols that are in no section."""
-    # A symbol is twelve 16-bit words, and the fourth is its section.
-    sections = memoryview(rows).cast("H")[3::12]
-    return [position for position, section in enumerate(sections) if not section]
+    # A symbol's section is in its bytes 6 and 7.
+    low_bytes = rows[6::_ROW_SIZE]
+    high_bytes = rows[7::_ROW_SIZE]
+
+    positions: list[int] = []
+    for zeros in re.finditer(b"\0+", low_bytes):
+        positions += [position for position in range(*zeros.span()) if not high_bytes[position]]
+    return positions
 
 
 def _read_version_indexes(blob: Blob, offset: int, count: int) -> array[int] | None:

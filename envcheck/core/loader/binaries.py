@@ -71,22 +71,23 @@ class Binary:
                 self._sections = read_sections(blob)
         return self._sections
 
-    def select_supplied(self, references: Iterable[Reference]) -> list[Reference]:
+    def select_supplied(self, references: Iterable[Reference]) -> set[Reference]:
         """Return those of the references that this file satisfies."""
         symbols = self.symbols
-        likely = [reference for reference in references if symbols.candidates(reference.name)]
+        likely = [
+            (position, reference)
+            for reference in references
+            for position in symbols.candidates(reference.name)
+        ]
         if not likely:
-            return []
+            return set()
 
-        supplied = []
         with self._tree.open(self.path) as blob:
-            for reference in likely:
-                for definition in symbols.definitions(blob, reference.name):
-                    if definition.satisfies(reference.version):
-                        supplied.append(reference)
-                        break
-
-        return supplied
+            return {
+                reference
+                for position, reference in likely
+                if symbols.satisfies(blob, position, reference)
+            }
 
     def defines(self, name: str) -> bool:
         """Return whether it exports a symbol to a file that asks for no particular version."""

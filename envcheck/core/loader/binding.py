@@ -98,16 +98,17 @@ class Binder:
         }
 
         # Whether any file supplies a symbol does not depend on the order, so the likely go first.
+        for provider in consumer.needs:
+            name = provider.library.name
+            linked = {reference for reference in wanted if reference.library == name}
+            wanted -= self._bind(provider, linked)
+
         largest_first = sorted(consumer.needs, key=lambda need: -need.binary.symbols.count)
         for provider in dict.fromkeys(largest_first + load.scope):
             if not wanted:
                 break
-            if provider is consumer:
-                continue
-
-            for reference in _select_supplied(provider, wanted):
-                self._suppliers[reference.name, reference.version] = provider.binary
-                wanted.remove(reference)
+            if provider is not consumer:
+                wanted -= self._bind(provider, wanted)
 
         missing = []
         for reference in sorted(wanted):
@@ -115,6 +116,13 @@ class Binder:
                 missing.append(reference)
 
         return tuple(missing)
+
+    def _bind(self, provider: MappedFile, references: set[Reference]) -> set[Reference]:
+        """Return the references that a file supplies, and remember that it does."""
+        supplied = _select_supplied(provider, references)
+        for reference in supplied:
+            self._suppliers[reference.name, reference.version] = provider.binary
+        return supplied
 
 
 @contextlib.contextmanager
@@ -127,7 +135,7 @@ def _blaming_damage_on(mapped: MappedFile) -> Iterator[None]:
 
 def _select_supplied(provider: MappedFile, references: set[Reference]) -> set[Reference]:
     with _blaming_damage_on(provider):
-        return set(provider.binary.select_supplied(references))
+        return provider.binary.select_supplied(references)
 
 
 def _split_by_binding_time(unbound: Unbound, now: bool) -> Iterator[Unbound]:

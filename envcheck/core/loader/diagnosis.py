@@ -108,7 +108,7 @@ class LoadErrorAnalyzer:
             if reference.name[0] == "_" and framework_of(reference.name)
         }
         for provider in load.scope:
-            missing -= set(provider.binary.select_supplied(missing))
+            missing -= provider.binary.select_supplied(missing)
 
         unbound = Unbound(consumer, references=tuple(sorted(missing)))
         yield from self.explain_unbound(process, unbound, load.scope)
@@ -159,11 +159,11 @@ class LoadErrorAnalyzer:
         untraced = [reference for reference in missing if reference not in of_python]
         return [*groups, (None, of_python), (None, untraced)]
 
-    def _select_supplied(self, copy: Copy, references: list[Reference]) -> list[Reference]:
+    def _select_supplied(self, copy: Copy, references: list[Reference]) -> set[Reference]:
         try:
             return self._context.binaries.load(copy.path).select_supplied(references)
         except (ElfError, Unreadable):  # a damaged copy is no better one
-            return []
+            return set()
 
     def _explain_symbols(
         self,
