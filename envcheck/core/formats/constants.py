@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 MAX_SOURCE = 1 << 20  # a syntax tree takes up to 500 times the memory of its text
-_SIMPLE_DEFINE = r'(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+[("]*([\w.+]+)'
+# It starts with the line break, which `re` finds several times faster than `^`.
+_SIMPLE_DEFINE = r'\n[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+[("]*([\w.+]+)'
 
 
 def parse_settings(text: str) -> dict[str, str]:
@@ -23,7 +24,7 @@ def parse_settings(text: str) -> dict[str, str]:
 
 def parse_macros(header: str) -> dict[str, str]:
     """Return the `#define`s of a C header that are one number or one string."""
-    return dict(re.findall(_SIMPLE_DEFINE, header))
+    return dict(re.findall(_SIMPLE_DEFINE, "\n" + header))
 
 
 def parse_literals(source: str) -> dict[str, Any]:

@@ -133,6 +133,11 @@ class Binary:
         with contextlib.closing(self._iterate_matches(pattern)) as matches:
             return next(matches, None)
 
+    def has_text(self, text: bytes) -> bool:
+        """Return whether `search` would find this very text. It is several times quicker."""
+        with contextlib.closing(self._iterate_chunks()) as chunks:
+            return any(text in chunk for chunk in chunks)
+
     def search_all(self, pattern: bytes) -> list[bytes]:
         """Return the text of every match, within the limits of `search`."""
         return [match.group() for match in self._iterate_matches(pattern)]
@@ -140,13 +145,18 @@ class Binary:
     def _iterate_matches(self, pattern: bytes) -> Generator[Match[bytes], None, None]:
         compiled = re.compile(pattern)
 
+        with contextlib.closing(self._iterate_chunks()) as chunks:
+            for chunk in chunks:
+                for match in compiled.finditer(chunk):
+                    if match.start() < CHUNK_BYTES:  # a later one belongs to the next chunk
+                        yield match
+
+    def _iterate_chunks(self) -> Generator[bytes, None, None]:
         with self._tree.open(self.path) as blob:
             for start, size in self._list_constant_sections(blob.size):
                 for offset in range(0, min(size, MAX_SEARCHED_BYTES), CHUNK_BYTES):
                     length = min(CHUNK_BYTES + OVERLAP_BYTES, size - offset)
-                    for match in compiled.finditer(blob.read(start + offset, length)):
-                        if match.start() < CHUNK_BYTES:  # a later one belongs to the next chunk
-                            yield match
+                    yield blob.read(start + offset, length)
 
     def _list_constant_sections(self, file_size: int) -> list[Section]:
         if not self.sections:  # without section headers, constants may be anywhere

@@ -169,7 +169,7 @@ class Extensions:
             binary = self._binaries.load(path)
             if not any(reference.name == "PyCapsule_GetPointer" for reference in binary.references):
                 return False
-            if binary.search(rb"module compiled against ABI version") is None:
+            if not binary.has_text(b"module compiled against ABI version"):
                 return False
             if binary.search(rb"numpy\.core\.(_multiarray_umath|multiarray)\0") is None:
                 return False  # Rust's binding has the same message, and works with both

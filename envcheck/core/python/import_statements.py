@@ -11,11 +11,14 @@ from typing import Iterator
 
 from envcheck.core.python.modules import Module
 
-_DOCSTRINGS_AND_COMMENTS = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
+_DOCSTRINGS_AND_COMMENTS = re.compile(
+    r'"""[^"]*(?:"(?!"")[^"]*)*"""' r"|'''[^']*(?:'(?!'')[^']*)*'''" r"|#[^\n]*"
+)
 # The groups are the names after a plain `import`, or else the module after `from` and the names
 # that are taken from it.
 _IMPORT = r"(?:import[ \t]+([^\n;]+)|from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|[^\n;]+))"
-_UNINDENTED_IMPORT = re.compile(f"^{_IMPORT}", re.M)
+# It starts with the line break, which `re` finds several times faster than `^`.
+_UNINDENTED_IMPORT = re.compile(f"\n{_IMPORT}")
 _ANY_IMPORT = re.compile(rf"^[ \t]*{_IMPORT}", re.M)
 # A function or class, up to the next line that starts a statement in the first column
 _DEFINITION = re.compile(r"^(?:async def|def|class) .*(?:\n(?![\w@]).*)*", re.M)
@@ -37,7 +40,7 @@ def list_unconditional_imports(module: Module, source: str) -> Iterator[str]:
 
     Those are under no `if`, `try` or `def`.
     """
-    return _resolve_statements(module, _UNINDENTED_IMPORT.findall(source))
+    return _resolve_statements(module, _UNINDENTED_IMPORT.findall("\n" + source))
 
 
 def list_import_time_imports(module: Module, source: str) -> Iterator[str]:
