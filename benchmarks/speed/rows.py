@@ -63,7 +63,7 @@ def static() -> Result:
         ldd = Command(
             f"`ldd -r` on {len(libraries)} libraries", argv, "libtorch_cpu.so =>", (0, 123)
         )
-        costs = in_turns([validating("`static`, folder", root), ldd], 5)
+        costs = in_turns([validating("`static`, directory", root), ldd], 5)
     ours, theirs = costs.values()
     work = "Tier `static`, one host"
     ratio = ours.wall / theirs.wall
@@ -85,15 +85,15 @@ def image() -> Result:
     )
     commands = [
         validating("`static`, image", name),
-        validating("`static`, folder, beside it", inputs.root()),
+        validating("`static`, directory, beside it", inputs.root()),
         empty,
     ]
     costs = in_turns(commands, 5)
-    in_docker, folder, _ = costs.values()
-    more = in_docker.wall - folder.wall
+    in_docker, directory, _ = costs.values()
+    more = in_docker.wall - directory.wall
     verdict = Verdict(
         "Tier `static`, Docker image",
-        "at most 1.5 s over the folder",
+        "at most 1.5 s over the directory",
         f"{more:+.2f} s",
         more <= 1.5,
     )
@@ -103,8 +103,10 @@ def image() -> Result:
 def execute() -> Result:
     root = inputs.root()
     imports = Command(f"`import {IMPORTS}`", [*sandbox(root), "python3", "-c", f"import {IMPORTS}"])
-    ours = validating("`exec`, folder", root, "exec", "Rehearsed as on H100")
-    costs = in_turns([ours, imports, validating("`static`, folder, beside them", root)], 3, [ours])
+    ours = validating("`exec`, directory", root, "exec", "Rehearsed as on H100")
+    costs = in_turns(
+        [ours, imports, validating("`static`, directory, beside them", root)], 3, [ours]
+    )
 
     whole, plain, reading = costs.values()
     ratio = (whole.wall - reading.wall) / plain.wall

@@ -21,9 +21,13 @@ def scale() -> Result:
     }
     verdicts, costs = [], {}
     for what, roots in pairs.items():
-        measured = in_turns(
-            [validating(f"`static`, {what}: {count:,}", root) for count, root in roots.items()], 3
-        )
+        commands = [
+            validating(f"`static`, {what}: {count:,}", root) for count, root in roots.items()
+        ]
+        for command in commands:
+            command.argv.append("--python=/usr/bin/python3")  # or the copies would be `unknown`
+
+        measured = in_turns(commands, 3)
         small, large = measured.values()
         time, memory = large.wall / small.wall, large.megabytes / small.megabytes
         target, figures = (
