@@ -321,11 +321,13 @@ def _wait(condition):
 
 
 def test_an_import_may_do_what_it_could_under_a_plain_exec(box, tmp_path):
+    # Apptainer shares this machine's /dev/shm.
+    writes = WRITES_AT_HOME + "os.rmdir('/dev/shm/new/below'); os.rmdir('/dev/shm/new')\n"
     box.package(
         "habits",
-        source=LOOKS_ITSELF_UP + WRITES_AT_HOME + "open('in-the-working-directory', 'w').close()",
+        source=LOOKS_ITSELF_UP + writes + "open('in-the-working-directory', 'w').close()",
     )
-    judge(box.folder, tmp_path, 'imports = ["habits"]', tier="exec").has(
+    judge(box.folder, tmp_path, 'imports = ["habits"]', tier="exec", rehearses=False).has(
         "pass", "python-import", "habits", "works"
     )
 

@@ -10,6 +10,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.loading import EntryPoint, Use
 from envcheck.core.filesystem import FILE, is_within
+from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.ecosystem import VENDOR_PACKAGE
 from envcheck.core.frameworks.registry import GPU_FRAMEWORKS
@@ -113,9 +114,24 @@ class GpuPrograms:
         return programs
 
     def _is_job_on_path(self, path: str) -> bool:
-        if not self._uses_stack(path):
+        if not self._uses_stack(path) or self._is_of_vendors_wheel(path):
             return False
         return self._packages.find_owner(path, VENDOR_PACKAGE.pattern) is None
+
+    def _is_of_vendors_wheel(self, path: str) -> bool:
+        """Return whether a program came with a wheel of MPI or of a toolkit."""
+        tree = self._context.tree
+        directory, name = posixpath.split(path)
+        prefix = posixpath.dirname(directory)
+
+        for metadata in tree.glob(prefix, "lib*/python3*/*-packages/*.dist-info"):
+            distribution = normalise_name(posixpath.basename(metadata).partition("-")[0])
+            if VENDOR_PACKAGE.fullmatch(distribution):
+                record = tree.text(f"{metadata}/RECORD") or ""
+                if f"/bin/{name}," in record:
+                    return True
+
+        return False
 
     def _uses_stack(self, path: str) -> bool:
         binary = self._context.binaries.get(path)

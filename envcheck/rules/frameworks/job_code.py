@@ -89,7 +89,7 @@ def _has_unjudged_start(case: Case) -> bool:
 def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
     """Return how bad it is that the job has no GPU code, or None for a node or base with no job."""
     facts = case.facts
-    has_toolkit = accelerator in installed_stacks(facts)
+    has_toolkit = accelerator in installed_stacks(facts) or _has_required_mpi(case, accelerator)
     has_unreached_code = bool(facts.reach.left_out) or any(
         _has_code_for(case, entry, accelerator) for entry in case.entry_points
     )
@@ -106,6 +106,17 @@ def _choose_outcome(case: Case, accelerator: str) -> Outcome | None:
     if has_toolkit:
         return Outcome.WARN if any(map(_CPU_BUILD.search, facts.reach.top_packages)) else None
     return Outcome.FAIL
+
+
+def _has_required_mpi(case: Case, accelerator: str) -> bool:
+    """Return whether the matrix asks for a GPU-aware MPI, and one is built for the accelerator."""
+    if case.facts.mpi is None or not case.matrix.mpi.get("gpu_aware"):
+        return False
+
+    for library in case.facts.mpi.libraries:
+        if any(stack == accelerator and support.built for stack, support in library.gpu.items()):
+            return True
+    return False
 
 
 def _has_cpu_build_overwritten_another(case: Case) -> bool:

@@ -161,7 +161,8 @@ def _report_not_rehearsed(case: Case) -> Iterator[Finding]:
 
     if rehearsal.not_run:
         message = f"What the job does once it sees a GPU was not rehearsed: {rehearsal.not_run}."
-        yield _make("job", Outcome.SKIP, message, fix="Judge the image at tier exec.")
+        fix = "Check the image itself, with its GPUs visible and without --no-rehearsal."
+        yield _make("job", Outcome.SKIP, message, fix=fix)
         return
 
     failure = next((run.failure for run in rehearsal.runs if run.failure), "")

@@ -190,7 +190,7 @@ def test_variables_are_neither_arguments_nor_the_environment_of_ssh(lab):
 def test_a_collector_that_is_stuck_is_given_up_and_one_that_waits_for_a_child_is_not(
     lab, monkeypatch
 ):
-    monkeypatch.setattr(transport, "LEAST_STILLNESS", 5)
+    monkeypatch.setattr(transport, "MIN_HEARTBEAT_TIMEOUT", 5)
     # As on a dead mount: its main thread sleeps in the kernel, and its other threads go on.
     stuck = "import os,sys,time;os.scandir=os.listdir=lambda *a:time.sleep(99);exec(sys.argv[-1])"
     target = stand_in(lab, "dead", f'exec /usr/bin/python3 -I -S -c "{stuck}" "$5"')

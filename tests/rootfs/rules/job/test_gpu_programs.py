@@ -104,6 +104,14 @@ def test_a_program_on_path(root, directory, is_job):
         root.judge().is_clean()
 
 
+@pytest.mark.parametrize(("wheel", "is_job"), [("solver", True), ("impi_rt", False)])
+def test_a_program_that_a_wheel_installed(root, wheel, is_job):
+    root.program("/usr/local/bin/solve", needs=CUBLAS)
+    root.write(f"{wheel}-1.0.dist-info/RECORD", "../../../bin/solve,,\n")
+
+    assert bool(root.judge().complaints) == is_job
+
+
 def test_a_program_for_the_cpu_on_a_cuda_base(root):
     root.library("/usr/lib/libcudart.so.12")
     root.program("/app/serve")

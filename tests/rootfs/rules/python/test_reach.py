@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import stacks
+from tests.support import mpi, stacks
 from tests.support.device import fatbin
 
 CUDA = 'accelerator = "cuda"\n'
@@ -299,6 +299,12 @@ class TestAccelerator:
         root.library("/usr/lib/libcudart.so.12", ["cudaMalloc"])
         stacks.needing(root, {}, "yaml")
         root.judge(CUDA).is_clean()
+
+    def test_a_gpu_aware_mpi_is_a_base_if_it_is_asked_for(self, root):
+        mpi.openmpi(root, "/usr", "4.1.6", cuda=True)
+        stacks.needing(root, {}, "yaml")
+        root.judge(CUDA).has("fail", "gpu-support", "job")
+        root.judge(CUDA + "[mpi]\ngpu_aware = true").is_clean()
 
     def test_a_framework_for_the_cpu_that_helps_a_gpu_package(self, root):
         root.extension("onnxruntime/capi/onnxruntime_pybind11_state.abi3.so")
