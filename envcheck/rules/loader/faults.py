@@ -69,7 +69,7 @@ def find_faults(case: Case) -> list[Fault]:
                 Fault(rule=rule, subject=subject, outcome=outcome, entry=entry, problem=problem)
             )
 
-    traced = _trace_to_frameworks(case, _drop_needs_of_other_builds(all_faults))
+    traced = _trace_to_frameworks(case, _drop_needs_of_other_builds(case, all_faults))
     return sorted(traced, key=lambda fault: (fault.outcome.rank, fault.problem.lazy))
 
 
@@ -78,12 +78,14 @@ def find_faulty_providers(case: Case) -> set[str]:
     return {fault.problem.provider.path for fault in find_faults(case) if fault.problem.provider}
 
 
-def _drop_needs_of_other_builds(all_faults: list[Fault]) -> list[Fault]:
+def _drop_needs_of_other_builds(case: Case, all_faults: list[Fault]) -> list[Fault]:
     """Leave out the absent libraries of an extension that must be built again in any case."""
     to_rebuild = {
         fault.entry.name
         for fault in all_faults
-        if fault.rule == "torch-extension" and fault.outcome is Outcome.FAIL
+        if fault.rule == "torch-extension"
+        and fault.outcome is Outcome.FAIL
+        and not case.matrix.find_waivers(fault.rule, fault.subject)
     }
 
     def is_beside_the_point(fault: Fault) -> bool:

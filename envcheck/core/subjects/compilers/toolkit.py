@@ -84,7 +84,7 @@ def find_nvrtc_header(
 
     roots += list_wheel_roots(environment, "cuda_runtime")
     if not in_wheels:
-        roots = [root for root in roots if "-packages/nvidia/" not in root]
+        roots = [root for root in roots if not posixpath.dirname(root).endswith("/nvidia")]
 
     roots += _list_conda_roots(collector)
     roots += list_stated_roots(context)

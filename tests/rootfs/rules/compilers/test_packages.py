@@ -184,6 +184,13 @@ def test_cupy_13_takes_only_the_headers_of_nvrtcs_release(root):
     compilers.nvrtc(root, "12.4.127")
     root.judge().only("fail", "jit-tools", "nvrtc for cupy", "12.4.127", "cuda_fp16.h")
 
+    # As `pip install --target` leaves it
+    root.at("/opt").mkdir(exist_ok=True)
+    root.at("").rename(root.at("/opt/deps"))
+    root.env["PYTHONPATH"] = "/opt/deps"
+    root.env["LD_LIBRARY_PATH"] = f"/opt/deps/{NVRTC_WHEEL}:/opt/deps/nvidia/cublas/lib"
+    root.judge().only("fail", "jit-tools", "nvrtc for cupy", "12.4.127", "cuda_fp16.h")
+
 
 def test_cupy_14_takes_the_newest_nvrtc_and_may_ask_for_ptx(root):
     install_cupy(root)

@@ -344,6 +344,9 @@ def test_an_absent_library_does_not_hide_another_torch_release(root):
     root.package("ops")
     root.judge().only("fail", "torch-extension", "ops", "at::gone")
 
+    waiver = '[[waive]]\nrule = "torch-extension"\nsubject = "ops"\nreason = "it is never called"'
+    root.judge(waiver).has("fail", "library-missing", "libcusparse.so.11")
+
 
 def test_horovod_for_another_tensorflow(root):
     root.library("tensorflow/libtensorflow_framework.so.2")
