@@ -1,4 +1,4 @@
-"""The rules whose findings a report lays out in a way of their own."""
+"""The rules whose findings a report or a waiver treats in a way of their own."""
 
 HOST_NEEDS = "host-needs"
 REHEARSAL = "rehearsal"

@@ -15,6 +15,7 @@ from envcheck.core.facts.python import Distribution, Python
 from envcheck.core.formats.metadata import normalise_name
 from envcheck.core.formats.sonames import stem
 from envcheck.core.frameworks.registry import BY_PACKAGE, framework_of
+from envcheck.core.reach.requirements import RequirementGraph
 from envcheck.core.version import version_numbers
 from envcheck.model.case import Case, once_per_case
 from envcheck.model.reach import is_passed_over
@@ -176,20 +177,18 @@ def unmet_requirements(case: Case) -> list[UnmetRequirement]:
 def find_unmet_below(case: Case, package: str) -> list[UnmetRequirement]:
     """Return the unmet requirements of a top-level package, and of all that it requires."""
     unmet = unmet_requirements(case)
-    if not unmet or case.facts.python is None:
+    if not unmet:
         return []
 
-    active = {dist.name: dist for dist in case.facts.python.distributions if dist.active}
-    below = [dist for dist in active.values() if package in dist.modules]
-    names = {dist.name for dist in below}
-    for dist in below:
-        for text in dist.requires:
-            name = normalise_name(re.split(r"[^\w.-]", text)[0])
-            if "extra" not in text.partition(";")[2] and name in active and name not in names:
-                names.add(name)
-                below.append(active[name])
+    graph = _build_requirement_graph(case)
+    below = graph.find_required(graph.find_owners(package))
+    return [item for item in unmet if item.owner.name in below]
 
-    return [item for item in unmet if item.owner.name in names]
+
+@once_per_case
+def _build_requirement_graph(case: Case) -> RequirementGraph:
+    distributions = case.facts.python.distributions if case.facts.python else ()
+    return RequirementGraph([dist for dist in distributions if dist.active])
 
 
 def _has_another_source_of_cuda(case: Case) -> bool:

@@ -30,20 +30,19 @@ _FIXES_BY_TOOL = {
 def judge_framework_tools(case: Case) -> Iterator[Finding]:
     """Judge the tools of each framework with a toolchain. They fail only if it is declared."""
     tools = case.facts.tools
-    in_use = {package for package in BY_PACKAGE if _needs_its_tools(case, BY_PACKAGE[package])}
     frameworks = {
         package: framework
         for package, framework in BY_PACKAGE.items()
-        if package in in_use and framework.compiles_for(case.declared_imports)
+        if _needs_its_tools(case, framework) and framework.compiles_for(case.declared_imports)
     }
 
     for package in sorted(frameworks):
         yield from _judge_tools(package, tools)
 
     if tools:
-        with_tools = in_use.intersection(tool.user for tool in tools.found)
-        for package in sorted(with_tools - set(frameworks)):
-            yield from _judge_undeclared_tools(case, package, tools)
+        for package in sorted({tool.user for tool in tools.found} - set(frameworks)):
+            if package in BY_PACKAGE and _needs_its_tools(case, BY_PACKAGE[package]):
+                yield from _judge_undeclared_tools(case, package, tools)
 
     for framework in frameworks.values():
         if tools and framework.toolchain == "c":

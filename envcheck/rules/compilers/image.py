@@ -128,7 +128,7 @@ def _find_fault(use: CompilerUse, outcome: Outcome) -> Verdict | None:
         evidence = [line("runs", path, paths=[path], variables=["PATH"]) for path in paths]
         return Verdict(use, outcome, clause, fix, tuple(evidence), is_fault=True)
 
-    mismatch = _compare_releases(use, outcome)
+    mismatch = _compare_with_user(use, outcome) or _compare_own_programs(use, outcome)
     if mismatch is not None:
         return mismatch
 
@@ -140,15 +140,22 @@ def _find_fault(use: CompilerUse, outcome: Outcome) -> Verdict | None:
     return None
 
 
-def _compare_releases(use: CompilerUse, outcome: Outcome) -> Verdict | None:
-    """Report PTX of a version that the assembler does not know."""
+def _compare_with_user(use: CompilerUse, outcome: Outcome) -> Verdict | None:
+    """Report a ptxas that is newer than any for which its user can write PTX."""
     compiler = use.compiler
-    if use.refused_from and compiler.version and is_at_least(compiler.version, use.refused_from):
-        clause = f"which is too new for it: it takes only releases before {use.refused_from}"
-        fix = f"Upgrade {use.user}, or let {compiler.variable} name an older ptxas."
-        return Verdict(use, outcome, clause, fix, is_fault=True)
+    if not (use.refused_from and compiler.version):
+        return None
+    if not is_at_least(compiler.version, use.refused_from):
+        return None
 
-    releases = {part.name: version_numbers(part.version)[:2] for part in compiler.parts}
+    clause = f"which is too new for it: it takes only releases before {use.refused_from}"
+    fix = f"Upgrade {use.user}, or let {compiler.variable} name an older ptxas."
+    return Verdict(use, outcome, clause, fix, is_fault=True)
+
+
+def _compare_own_programs(use: CompilerUse, outcome: Outcome) -> Verdict | None:
+    """Report an nvcc whose cicc writes PTX of a version that its ptxas does not know."""
+    releases = {part.name: version_numbers(part.version)[:2] for part in use.compiler.parts}
     writer = releases.get("cicc")
     assembler = releases.get("ptxas")
     if not (writer and assembler) or writer <= assembler:

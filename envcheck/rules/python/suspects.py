@@ -11,8 +11,11 @@ _MAX_SUSPECTS = 3
 
 def add_suspects(case: Case, failure: Finding, package: str) -> Finding:
     """Return a failure of a package with the few unmet requirements below it, if there are any."""
+    if failure.outcome is not Outcome.FAIL:
+        return failure
+
     suspects = find_unmet_below(case, package)
-    if failure.outcome is not Outcome.FAIL or not 0 < len(suspects) <= _MAX_SUSPECTS:
+    if not 0 < len(suspects) <= _MAX_SUSPECTS:
         return failure
 
     wanted = " ".join(dict.fromkeys(repr(unmet.wanted) for unmet in suspects))

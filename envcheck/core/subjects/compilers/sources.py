@@ -100,11 +100,11 @@ def _read_packages(
     for_gpus = {distribution.name for distribution in reach.list_gpu_distributions()}
 
     for distribution, need in _select_distributions(environment, reach, for_gpus):
-        is_self_contained = with_kernels.isdisjoint(distribution.modules)
-        if distribution.name not in for_gpus:
-            is_self_contained = False  # it may serve the CPU alone
-        if reach.is_built_on(distribution.name, GPU_FRAMEWORKS):
-            is_self_contained = False
+        is_self_contained = (
+            distribution.name in for_gpus  # any other may serve the CPU alone
+            and with_kernels.isdisjoint(distribution.modules)
+            and not reach.is_built_on(distribution.name, GPU_FRAMEWORKS)
+        )
 
         for name in distribution.modules:
             with context.gap_on_error("tools", name):
