@@ -151,7 +151,7 @@ def _judge_absent_libraries(case: Case, entry: EntryPoint, absent: set[str]) -> 
     """Judge an extension that needs libraries, given by their stems, that are not installed."""
     need = find_need(case, entry)
     is_asked = is_asked_for(case, entry)
-    is_all_lost = not _has_working_code(case, entry)
+    is_all_lost = not _has_working_distribution(case, entry)
     is_wanted = entry.is_named or is_asked or (is_all_lost and need == "direct")
     if need not in _NEEDED or not is_wanted:
         return Outcome.SKIP
@@ -191,6 +191,17 @@ def _differ_in_libraries(entry: EntryPoint) -> bool:
 
 def _has_working_code(case: Case, entry: EntryPoint) -> bool:
     return any(map(_is_working, list_entries_of_package(case, entry.package)))
+
+
+def _has_working_distribution(case: Case, entry: EntryPoint) -> bool:
+    """Return whether native code loads in a file's package, or in one installed along with it."""
+    packages = {entry.package}
+    if case.facts.python:
+        for distribution in case.facts.python.distributions:
+            if distribution.active and entry.package in distribution.modules:
+                packages.update(distribution.modules)
+
+    return any(any(map(_is_working, list_entries_of_package(case, name))) for name in packages)
 
 
 def _has_code_for_this_python(case: Case, entry: EntryPoint) -> bool:

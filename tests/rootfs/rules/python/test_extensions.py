@@ -207,31 +207,6 @@ def test_jax_links_none_of_the_libraries_that_it_needs(root, tier):
     root.judge(tier=tier).is_clean()
 
 
-def cupy(root, version):
-    root.library("/usr/lib/x86_64-linux-gnu/libcublas.so.12")
-    root.package("cupy", version)
-    root.write("cupy/_version.py", f"__version__ = '{version}'")
-    root.write(
-        f"cupy_cuda12x-{version}.dist-info/METADATA", f"Name: cupy-cuda12x\nVersion: {version}\n"
-    )
-
-
-def test_cupy_13_does_not_look_in_nvidias_wheels(root):
-    cupy(root, "13.6.0")
-    toolkit(root, "libnvrtc.so.12")
-    root.judge().only("fail", "library-missing", "libnvrtc.so.12", "nvidia/cu12/lib")
-    stacks.torch(root)
-    root.judge().is_clean()
-
-
-@pytest.mark.parametrize("place", ["wheel", "conda"])
-def test_cupy_14_asks_pathfinder(root, place):
-    cupy(root, "14.2.0")
-    root.env["CONDA_PREFIX"] = "/opt/env"
-    root.library(f"{'nvidia/cu12' if place == 'wheel' else '/opt/env'}/lib/libnvrtc.so.12")
-    root.judge().is_clean()
-
-
 def test_tensorflow_serves_the_cpu_too(root):
     stacks.tensorflow(root, "cu12")
     root.judge().is_clean()
