@@ -131,6 +131,8 @@ class OutputSet:
 
     def _require_replaceable(self, output: Output) -> None:
         path = output.path
+        if path == Path("-"):
+            raise UsageError(f"{output.option} does not take -. Name a file, or /dev/stdout.")
         if not files.is_regular(path):
             return
 

@@ -68,6 +68,11 @@ def _check_file(path: Path) -> None:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
 
     path.parent.mkdir(parents=True, exist_ok=True)
+
+    # Some file systems, such as fuse-overlayfs, refuse a long name only when the file is made.
+    if len(os.fsencode(path.name)) > os.pathconf(path.parent, "PC_NAME_MAX"):
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+
     with tempfile.TemporaryFile(dir=path.parent, buffering=0) as probe:
         probe.write(b"\n")  # a full disk still takes an empty file
 

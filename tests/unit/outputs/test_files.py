@@ -106,6 +106,7 @@ def test_the_first_file_of_a_glob_is_not_taken_for_the_report(saver):
         ("--html root", "Is a directory"),
         ("--markdown saved.json/r.md", "cannot be written"),
         ("--html " + "x" * 300, "too long"),
+        ("--json -", "Name a file, or /dev/stdout"),
         ("--html loop", "cannot be written"),
         ("--html /dev/fd/987", "cannot be written"),
     ],
