@@ -1,10 +1,8 @@
 """How a host starts its containers, where that differs from what the image says."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field
 
-_FINGERPRINT_LENGTH = 16
+from envcheck.fingerprint import fingerprint_of
 
 
 @dataclass(frozen=True)
@@ -21,5 +19,4 @@ class HostSetup:
         if self == HostSetup():
             return ""
 
-        text = json.dumps([self.user, self.read_only, self.env], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
+        return fingerprint_of([self.user, self.read_only, self.env])

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import hashlib
-import json
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -21,6 +19,7 @@ from envcheck.core.findings import Finding
 from envcheck.core.plan import Check, Plan
 from envcheck.core.records import RecordError, encode
 from envcheck.errors import TargetError, UsageError
+from envcheck.fingerprint import fingerprint_of
 from envcheck.model import report
 from envcheck.model.host_setups import change_every_setup
 from envcheck.model.progress import Progress
@@ -43,7 +42,6 @@ MAX_TARGETS = 20_000
 MAX_FINDINGS = 500_000
 _TOO_LARGE_FIX = "Save fewer nodes in one file, with `envcheck inspect TARGET --json FILE`."
 _MAX_RANGES_IN_MESSAGE = 8
-_FINGERPRINT_LENGTH = 16
 
 _TAR_HEADER_SIZE = 512  # how much of a file tells JSON from an archive
 # What may come before the first bracket, in UTF-8, UTF-16 or UTF-32
@@ -117,9 +115,7 @@ def fingerprint_check(check: Check) -> str:
     """
     defaults = encode(Check("", ()))
     fields = {name: value for name, value in encode(check).items() if value != defaults[name]}
-
-    text = json.dumps(fields, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
+    return fingerprint_of(fields)
 
 
 def fingerprint_command(command: Sequence[str]) -> str:
