@@ -8,7 +8,7 @@ from envcheck.core.findings import Basis, Finding
 BASIS_WORDS: dict[Basis, str] = {
     "files": "predicted from files",
     "run": "run without a GPU",
-    "rehearsal": "rehearsed",
+    "rehearsal": "run with a pretended GPU",
     "gpu": "run on a GPU",
 }
 

@@ -1,9 +1,9 @@
-"""Says which copy of an image was judged. A local tag may be older than the registry's."""
+"""Says which copy of an image was checked. A local tag may be older than the registry's."""
 
 from envcheck.model.report import InspectedTarget
 
 _SOURCE_WORDS = {
-    "local": "the local copy was judged",
+    "local": "the local copy",
     "pulled": "pulled from the registry",
     "registry": "read from the registry",
 }

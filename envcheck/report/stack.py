@@ -57,7 +57,7 @@ def _describe_component(facts: Facts, spec: ComponentSpec, gpu_support: str) -> 
     copies, basis = effective_installations(facts, spec.name)
     if not copies and spec.always_shown:
         is_unseen = component is None or component.unseen
-        yield StackRow(spec.title, "not seen" if is_unseen else "not installed")
+        yield StackRow(spec.title, "not seen" if is_unseen else _describe_absence(spec))
 
     other_copies = len(component.installations) - len(copies) if component else 0
     for copy in copies:
@@ -72,6 +72,13 @@ def _describe_component(facts: Facts, spec: ComponentSpec, gpu_support: str) -> 
             where += f"  ({'; '.join(filter(None, notes))})"
 
         yield StackRow(spec.title, copy.version or "version unknown", where)
+
+
+def _describe_absence(spec: ComponentSpec) -> str:
+    """Name the file that a library lacks, since a package may have that library built in."""
+    if spec.source == "library":
+        return f"no {spec.names[0]}.so"
+    return "not installed"
 
 
 def _explain_choice(facts: Facts, spec: ComponentSpec, copy: Installation, basis: str) -> str:

@@ -91,7 +91,7 @@ def test_an_engines_image(tag, capsys):
     run("docker", "build", "--tag", tag, ".")
 
     assert find_lines(tag) == {"alpha": 2, "beta": 3, "STATE": 4}
-    assert "the local copy was judged" in capsys.readouterr().out
+    assert "the local copy" in capsys.readouterr().out
 
 
 @pytest.mark.integration

@@ -120,7 +120,7 @@ def _find_fault(case: Case, use: CompilerUse, outcome: Outcome) -> Verdict | Non
             line("searched", f"{part.wanted}: {', '.join(part.searched)}") for part in missing
         ]
         text, repair = _advise_on_missing_parts(case, compiler)
-        clause = f"which lacks {format_list(names)}"
+        clause = f"which cannot find {format_list(names)}"
         return Verdict(use, outcome, clause, text, tuple(evidence), is_fault=True, repair=repair)
 
     if compiler.refuses_gcc:

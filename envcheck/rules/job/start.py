@@ -75,7 +75,7 @@ def _report_failure(case: Case, group: list[StartProblem]) -> Finding:
     evidence = [_describe_job(case.facts.job), *_list_evidence(problem)]
     others = list(dict.fromkeys(other.name for other in group if other.name != problem.name))
     if others:
-        evidence.append(line("also", format_list(others, most=5)))
+        evidence.append(line("affects", format_list(others, most=5)))
 
     if problem.is_survived:
         outcome = Outcome.WARN

@@ -65,7 +65,7 @@ def report_group(case: Case, group: list[Fault], wording: Wording) -> Finding:
 
     others = [fault.entry.label for fault in group if fault.entry is not first.entry]
     if others:
-        evidence.append(line("also", format_list(list(dict.fromkeys(others)), most=5)))
+        evidence.append(line("affects", format_list(list(dict.fromkeys(others)), most=5)))
 
     if first.outcome is Outcome.UNKNOWN and first.problem.kind == "missing":
         message += " The ENTRYPOINT, which was not applied, may put it on the search path."

@@ -52,9 +52,16 @@ class Fault:
         return f"{entry.label} fails"
 
     @property
+    def consumer(self) -> str:
+        """The name of the file that has the problem, or "it" if `effect` has just named that."""
+        name = base_name(self.problem.consumer)
+        is_named = base_name(self.effect.partition(" ")[0]) == name
+        return "it" if is_named else name
+
+    @property
     def unmet_need(self) -> str:
         """The effect, and which file needs which library, as the start of a sentence."""
-        return f"{self.effect}: {base_name(self.problem.consumer)} needs {self.problem.name}"
+        return f"{self.effect}: {self.consumer} needs {self.problem.name}"
 
 
 @once_per_case

@@ -142,7 +142,7 @@ def _explain_failed_search(case: Case, fault: Fault, problems: list[Problem]) ->
     first = fault.problem
     names, verb = _name_libraries(problems)
     action = "opens" if first.by_name else "needs"
-    needs = f"{fault.effect}: {base_name(first.consumer)} {action} {names}"
+    needs = f"{fault.effect}: {fault.consumer} {action} {names}"
 
     if "denied" in first.passed.values():
         user = case.facts.system.user or "the job's user"

@@ -45,7 +45,7 @@ def describe_lacking_symbols(case: Case, fault: Fault) -> str:
     else:
         lacking = "no loaded library defines"
 
-    return f"{fault.effect}: {base_name(problem.consumer)} needs {names}, which {lacking}."
+    return f"{fault.effect}: {fault.consumer} needs {names}, which {lacking}."
 
 
 def _needs_python_symbols(fault: Fault) -> bool:

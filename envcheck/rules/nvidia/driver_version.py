@@ -149,7 +149,7 @@ def _judge_use(case: Case, host: Host, driver: str, use: CudaUse) -> Finding:
         outcome=Outcome.WARN if is_optional else Outcome.FAIL,
         message=(
             f"{use.clause}, which needs driver {toolkit.floor} or later. "
-            f"With {driver_title}, CUDA fails with error 35."
+            f"With {driver_title}, CUDA fails with error 35 (driver version is insufficient)."
         ),
         evidence=evidence,
         fix=_suggest_fix(case, host, needed=toolkit.floor),

@@ -42,7 +42,8 @@ def python_extension(case: Case) -> Iterator[Finding]:
         elif skipped:
             yield _report_skipped(package, skipped)
         elif not any(entry.problems for entry in extensions):
-            message = f"{format_count(len(extensions), 'late extension')} of {package} can load."
+            number = format_count(len(extensions), "extension")
+            message = f"{number} that {package} may import later can load."
             yield finding(package, Outcome.PASS, message)
 
 

@@ -236,7 +236,7 @@ def _report_failure(case: Case, group: list[EntryPoint]) -> Finding:
 
     others = [other.label for other in group if other is not entry]
     if others:
-        evidence.append(line("also", format_list(others, most=5)))
+        evidence.append(line("affects", format_list(others, most=5)))
 
     is_incomplete = any(_is_incomplete(case, other, probe) for other in group)
     outcome = Outcome.FAIL if case.relies_on(entry) or is_incomplete else Outcome.WARN

@@ -70,7 +70,7 @@ def _report_overflow(case: Case, overflow: TlsOverflow, entries: list[EntryPoint
 
     evidence.append(line("reserve", f"{overflow.reserve} bytes"))
     if others:
-        evidence.append(line("also", format_list([other.label for other in others], most=5)))
+        evidence.append(line("affects", format_list([other.label for other in others], most=5)))
 
     message = f"{entry.label} {verb}: there is no static TLS left for {library}."
     if holders:

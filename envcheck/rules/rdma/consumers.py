@@ -43,7 +43,7 @@ def _report_consumers(case: Case, library: str, consumers: list[Consumer]) -> Fi
 
     evidence = list(obstacle.evidence)
     if others:
-        evidence.append(line("also", format_list([base_name(other.path) for other in others])))
+        evidence.append(line("affects", format_list([base_name(other.path) for other in others])))
 
     fabric = get_fabric(case)
     if fabric and not fabric.libfabric and first.transport:

@@ -95,7 +95,7 @@ def test_json_and_junit_keep_a_finding_for_each_host():
 
 @pytest.mark.parametrize("render", [on_screen, in_markdown])
 def test_a_report_says_which_copy_of_an_image_was_judged(render):
-    assert "the local copy was judged" in render(report_of([], source="local"))
+    assert "the local copy" in render(report_of([], source="local"))
     assert "pulled from the registry" in render(report_of([], source="pulled"))
     assert "read from the registry" in render(report_of([], source="registry"))
     assert "registry" not in render(report_of([]))

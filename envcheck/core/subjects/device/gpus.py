@@ -80,7 +80,7 @@ _MODELS = (
     ("sm_75", "", "GRID RTX 6000, GRID RTX 6000P, GRID RTX 8000P"),
     ("sm_75", "", "CMP 30HX, CMP 40HX, CMP 50HX, Matrox D2450, Matrox D2480"),
     ("sm_80", "data-center", "A100, A30, A800, AX800, PG506, PG509"),
-    ("sm_86", "data-center", "A2, A10, A10G, A10M, A16, A40"),
+    ("sm_86", "data-center", "A10, A2, A10G, A10M, A16, A40"),
     ("sm_86", "geforce", "RTX 3050, RTX 3060, RTX 3070, RTX 3080, RTX 3090"),
     ("sm_86", "geforce", "RTX 2050, MX570"),
     ("sm_86", "workstation", "RTX A2000, RTX A4000, RTX A4500, RTX A5000, RTX A6000"),

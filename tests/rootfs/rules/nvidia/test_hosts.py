@@ -145,7 +145,7 @@ def test_with_no_host_it_says_what_it_needs(root, capsys):
     assert main(["validate", str(root.folder)]) == 0
     shown = capsys.readouterr().out
     assert "525.60.13 or later" in shown
-    assert "sm_80 (A100), sm_86 (A2), sm_89 (L4)\n" in shown
+    assert "sm_80 (A100), sm_86 (A10), sm_89 (L4)\n" in shown
     assert "through PTX, with driver 550 or later: sm_90 (H100)" in shown
 
 

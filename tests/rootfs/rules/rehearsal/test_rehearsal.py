@@ -88,7 +88,7 @@ def test_what_only_the_gpu_path_lacks(root, code, words):
     install(root, code)
     verdict = rehearse(root)
     verdict.only("fail", "rehearsal", "kernels", "once it sees a GPU", *words)
-    assert "basis    rehearsed" in junit.render(verdict.report)
+    assert "basis    run with a pretended GPU" in junit.render(verdict.report)
 
 
 @pytest.mark.parametrize(

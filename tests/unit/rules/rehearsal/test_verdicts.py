@@ -53,5 +53,7 @@ def test_a_stand_in_that_cannot_be_loaded_says_why():
 
 def test_the_kinds_of_evidence_are_told_apart():
     findings = judge(replace(H100, imports=(WORKS,)))
-    assert summarise_basis(findings).endswith("1 run without a GPU, 1 rehearsed, 0 run on a GPU")
+    assert summarise_basis(findings).endswith(
+        "1 run without a GPU, 1 run with a pretended GPU, 0 run on a GPU"
+    )
     assert [finding for finding in findings if finding.outcome == "skip" and finding.basis] == []
