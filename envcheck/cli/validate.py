@@ -15,12 +15,13 @@ from envcheck.cli.options import (
     add_verdict_options,
     read_options,
 )
+from envcheck.cli.positionals import split_targets_and_tests
 from envcheck.core.redaction import Redactor
 from envcheck.errors import UsageError
 from envcheck.matrix import Matrix
 from envcheck.model.report import Report
 from envcheck.outputs import OutputKind
-from envcheck.pytest_plugin.process import is_path_of_tests, names_tests
+from envcheck.pytest_plugin.process import names_tests
 from envcheck.pytest_plugin.result import Ending, TestRun
 from envcheck.pytest_plugin.rule_server import serve_conftest_rules
 from envcheck.pytest_plugin.runner import run_pytest
@@ -86,11 +87,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    tests = list(filter(is_path_of_tests, arguments.targets))
-    targets = [name for name in arguments.targets if name not in tests]
+    targets, tests = split_targets_and_tests(arguments.targets)
 
     arguments.pytest = [*tests, *arguments.pytest]
-    return validate_and_report(arguments, targets or ["node"])
+    return validate_and_report(arguments, targets)
 
 
 def validate_and_report(

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import shutil
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 FIXED_ARGUMENTS = (
     *("-c", os.devnull, "--rootdir", ".", "--no-header"),
@@ -26,17 +24,6 @@ _PR_SET_PDEATHSIG = 1  # see prctl(2)
 def names_tests(arguments: Sequence[str]) -> bool:
     """Return whether pytest's arguments hold the path of a test."""
     return any(os.path.exists(word.partition("::")[0]) for word in arguments)
-
-
-def is_path_of_tests(word: str) -> bool:
-    """Return whether a word that stands among the targets is a module or directory of tests."""
-    path = Path(word.partition("::")[0])
-    if path.suffix == ".py":
-        return os.path.isfile(path)
-
-    is_root = os.path.lexists(path / "usr") or os.path.lexists(path / "etc")
-    patterns = ("conftest.py", "test_*.py", "*_test.py")
-    return not is_root and any(glob.glob(pattern, root_dir=word) for pattern in patterns)
 
 
 def build_child_command(module: str, descriptor: int) -> list[str]:
