@@ -22,8 +22,17 @@ _PR_SET_PDEATHSIG = 1  # see prctl(2)
 
 
 def names_tests(arguments: Sequence[str]) -> bool:
-    """Return whether pytest's arguments hold the path of a test."""
-    return any(os.path.exists(word.partition("::")[0]) for word in arguments)
+    """Return whether pytest's arguments may name tests."""
+    if names_tests_indirectly(arguments):
+        return True
+
+    # To pytest, an empty word is the working directory.
+    return any(os.path.exists(word.partition("::")[0] or ".") for word in arguments)
+
+
+def names_tests_indirectly(arguments: Sequence[str]) -> bool:
+    """Return whether pytest is told to find tests by their package, or in a file of arguments."""
+    return any(word == "--pyargs" or word.startswith("@") for word in arguments)
 
 
 def build_child_command(module: str, descriptor: int) -> list[str]:

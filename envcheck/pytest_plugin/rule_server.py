@@ -25,7 +25,12 @@ from envcheck.core.findings import Finding
 from envcheck.core.records import decode
 from envcheck.model.case import Case
 from envcheck.plugins.api import AddedRule
-from envcheck.pytest_plugin.process import build_child_command, build_child_environment, names_tests
+from envcheck.pytest_plugin.process import (
+    build_child_command,
+    build_child_environment,
+    names_tests,
+    names_tests_indirectly,
+)
 
 # A conftest has the hook itself, or may get it from another module.
 _MAY_HAVE_HOOK = re.compile(rb"pytest_envcheck_rules|pytest_plugins|import \*")
@@ -69,6 +74,9 @@ def _may_have_rules(arguments: Sequence[str]) -> bool:
 
     A wrong answer hides nothing, since the session fails if it has a rule that was not run.
     """
+    if names_tests_indirectly(arguments) or any(word.startswith("-p") for word in arguments):
+        return True
+
     conftests: list[Path] = []
     for word in arguments:
         path = Path(word.partition("::")[0]).absolute()
@@ -77,8 +85,7 @@ def _may_have_rules(arguments: Sequence[str]) -> bool:
             conftests += path.glob("test*/conftest.py")
 
     texts = [path.read_bytes() for path in conftests if os.access(path, os.R_OK)]
-    has_plugin_option = any(word.startswith("-p") for word in arguments)
-    return has_plugin_option or any(map(_MAY_HAVE_HOOK.search, texts))
+    return any(map(_MAY_HAVE_HOOK.search, texts))
 
 
 def _list_rules(channel: io.BufferedIOBase, arguments: Sequence[str]) -> tuple[AddedRule, ...]:

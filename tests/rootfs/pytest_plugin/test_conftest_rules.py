@@ -54,6 +54,19 @@ def test_its_finding_is_in_every_report_and_can_be_waived():
 
 
 @pytest.mark.parametrize(
+    "words",
+    [[""], pytest.param(["--pyargs", "test_a"], marks=slow), pytest.param(["@words"], marks=slow)],
+)
+def test_it_runs_when_no_word_is_the_path_of_the_tests(words):
+    write_tests(directory=".")
+    Path("words").write_text("test_a.py")
+
+    status, (finding,) = validate("--", *words)
+
+    assert (status, finding["outcome"]) == (1, "fail")
+
+
+@pytest.mark.parametrize(
     ("body", "said"),
     [("1 / 0", "ZeroDivisionError"), pytest.param("os._exit(0)", "has ended", marks=slow)],
 )
