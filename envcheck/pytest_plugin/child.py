@@ -34,6 +34,7 @@ class _ResultRecorder:
         self._redactor = redactor
         self._has_run_user_test = False
         self._has_failure = False
+        self._has_failing_finding = False
         self._is_interrupted = False
         self._problem = ""
         self._traceback = ""
@@ -71,8 +72,14 @@ class _ResultRecorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._has_run_user_test |= not report.nodeid.startswith(NODE_ID_PREFIX)
-        self._has_failure |= report.failed
+        is_finding = report.nodeid.startswith(NODE_ID_PREFIX)
+        self._has_run_user_test |= not is_finding
+
+        # The command reports a failing finding itself, and the user's tests are not at fault.
+        if is_finding and self._checks.report.exit_status:
+            self._has_failing_finding |= report.failed
+        else:
+            self._has_failure |= report.failed
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -110,6 +117,12 @@ class _ResultRecorder:
         junit = self._read_junit()
         if self._has_failure:
             return TestRun(Ending.FAILED, junit=junit)
+
+        if self._has_failing_finding:
+            # Under -x, it keeps the user's tests from running.
+            has_run_tests = self._checks.only_findings or self._has_run_user_test
+            is_complete = has_run_tests and status == pytest.ExitCode.TESTS_FAILED
+            return TestRun(Ending.PASSED if is_complete else Ending.FAILED, junit=junit)
 
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             problem = f"pytest ended with status {int(status or 0)}."

@@ -10,8 +10,8 @@ from enum import Enum
 class Ending(str, Enum):
     """The ways in which a run of pytest can end."""
 
-    PASSED = "passed"
-    FAILED = "failed"  # an item failed
+    PASSED = "passed"  # nothing failed but findings
+    FAILED = "failed"  # a test failed, or a failing finding kept it from running
     BROKEN = "broken"  # the tests that were named did not all run
     REFUSED = "refused"  # the arguments are wrong
     INTERRUPTED = "interrupted"

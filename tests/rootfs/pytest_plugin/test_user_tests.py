@@ -289,3 +289,11 @@ def test_junit_has_only_what_the_schema_of_jenkins_allows():
     assert [
         case[0].get("type") or case[0].text.split()[0].lower() for case in cases[:-1]
     ] == outcomes
+
+
+@pytest.mark.parametrize("words", [["--pytest"], pytest.param(["t"], marks=slow)])
+def test_a_failing_finding_is_not_blamed_on_the_users_tests(words):
+    Path("t/test_a.py").write_text(PASSING_TEST)
+
+    assert main(["validate", "tiny", *words, *FAILING, "--markdown=r.md"]) == 1
+    assert "own tests" not in Path("r.md").read_text()
