@@ -261,7 +261,7 @@ class ChecksPlugin:
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         """Give a test the marker of each subject whose fixture it uses."""
         for plugin in subjects.PLUGINS:
-            if plugin.SUBJECT.marker in getattr(item, "fixturenames", ()):
+            if _find_fixture_module(item, plugin.SUBJECT.marker) == plugin.__name__:
                 item.add_marker(plugin.SUBJECT.marker)
 
     def pytest_collection_modifyitems(self, session: pytest.Session) -> None:
@@ -304,6 +304,13 @@ class _OwnReportsPlugin:
             if hasattr(plugin, "add_global_property"):
                 for name, value in junit.list_properties(self._report):
                     plugin.add_global_property(name, value)
+
+
+def _find_fixture_module(item: pytest.Item, name: str) -> str | None:
+    """Return the module that defines a test's fixture. pytest has no public way to tell."""
+    fixture_info = getattr(item, "_fixtureinfo", None)
+    definitions = fixture_info.name2fixturedefs.get(name) if fixture_info else None
+    return definitions[-1].func.__module__ if definitions else None
 
 
 def _describe_warnings(report: Report) -> Iterator[str]:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from subprocess import CompletedProcess
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import pytest
 
-from envcheck.pytest_plugin import hookspecs, settings, subjects
+from envcheck.pytest_plugin import facts_fixture, hookspecs, settings, subjects
 from envcheck.pytest_plugin.names import CHECKS_PLUGIN_NAME
 
 if TYPE_CHECKING:
@@ -24,6 +25,24 @@ _NO_TARGET = "needs a target: run pytest with --envcheck TARGET"
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
+
+    _register_unless_taken(pluginmanager, "facts", facts_fixture)
+    for plugin in subjects.PLUGINS:
+        _register_unless_taken(pluginmanager, plugin.SUBJECT.marker, plugin)
+
+
+def _register_unless_taken(
+    manager: pytest.PytestPluginManager, fixture_name: str, plugin: ModuleType
+) -> None:
+    """Register a fixture's plugin, unless an earlier plugin has a fixture of that name.
+
+    Ours would skip that fixture's tests. A conftest or a later plugin overrides ours in any case.
+    """
+    for name, other in manager.list_name_plugin():
+        if not name.endswith("conftest.py") and callable(getattr(other, fixture_name, None)):
+            return
+
+    manager.register(plugin, f"envcheck-{fixture_name}")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,13 +56,14 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "envcheck_requires(**ranges): skip unless the target's components are in these ranges",
     )
+    for plugin in subjects.PLUGINS:
+        subject = plugin.SUBJECT
+        config.addinivalue_line("markers", f"{subject.marker}: about {subject.title}")
 
     if _needs_checks(config):
         from envcheck.pytest_plugin.checks import ChecksPlugin
 
         config.pluginmanager.register(ChecksPlugin.from_config(config), CHECKS_PLUGIN_NAME)
-
-    _register_subjects(config)
 
 
 def _needs_checks(config: pytest.Config) -> bool:
@@ -53,22 +73,6 @@ def _needs_checks(config: pytest.Config) -> bool:
 
     worker_input = getattr(config, "workerinput", {})  # what xdist's controller has sent
     return CHECKS_PLUGIN_NAME in worker_input or bool(settings.read_targets(config))
-
-
-def _register_subjects(config: pytest.Config) -> None:
-    """Register each subject's plugin. With no target, another plugin's fixture keeps its name."""
-    manager = config.pluginmanager
-    other_plugins = [
-        plugin for name, plugin in manager.list_name_plugin() if not name.endswith("conftest.py")
-    ]
-
-    for plugin in subjects.PLUGINS:
-        name = plugin.SUBJECT.marker
-        config.addinivalue_line("markers", f"{name}: about {plugin.SUBJECT.title}")
-
-        is_taken = any(name in getattr(other, "__dict__", ()) for other in other_plugins)
-        if manager.has_plugin(CHECKS_PLUGIN_NAME) or not is_taken:
-            manager.register(plugin, f"envcheck-{name}")
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -84,8 +88,8 @@ def envcheck_target(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture(scope="session")
-def facts(request: pytest.FixtureRequest, envcheck_target: str) -> Facts:
-    """Everything that envcheck learned about the target."""
+def envcheck_facts(request: pytest.FixtureRequest, envcheck_target: str) -> Facts:
+    """The same as `facts`, for a project that has its own fixture of that name."""
     return _get_checks_or_skip(request.config).get_facts(envcheck_target)
 
 

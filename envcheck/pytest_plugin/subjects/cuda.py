@@ -35,6 +35,6 @@ SUBJECT = Subject(
 
 
 @pytest.fixture(scope="session")
-def cuda(facts: Facts) -> Installed:
+def cuda(envcheck_facts: Facts) -> Installed:
     """The CUDA runtime that the job loads. It skips the test if there is none."""
-    return find_or_skip(facts, "cuda")
+    return find_or_skip(envcheck_facts, "cuda")

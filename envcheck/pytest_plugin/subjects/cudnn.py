@@ -24,6 +24,6 @@ SUBJECT = Subject(
 
 
 @pytest.fixture(scope="session")
-def cudnn(facts: Facts) -> Installed:
+def cudnn(envcheck_facts: Facts) -> Installed:
     """The cuDNN that the job loads. It skips the test if there is none."""
-    return find_or_skip(facts, "cudnn")
+    return find_or_skip(envcheck_facts, "cudnn")

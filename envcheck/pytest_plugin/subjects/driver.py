@@ -20,16 +20,16 @@ SUBJECT = Subject(
 
 
 @pytest.fixture(scope="session")
-def driver(facts: Facts) -> Installed:
+def driver(envcheck_facts: Facts) -> Installed:
     """NVIDIA's driver on a node, or in a container with a GPU. It skips the test elsewhere."""
     from envcheck.model.nvidia.own_gpus import own_driver
     from envcheck.report.text import printable
 
-    version = own_driver(facts)
+    version = own_driver(envcheck_facts)
     if version:
         return Installed(name="driver", version=version, path="")
 
-    reasons = facts.unseen("nvidia")
-    if reasons and not facts.system.at_rest:
+    reasons = envcheck_facts.unseen("nvidia")
+    if reasons and not envcheck_facts.system.at_rest:
         pytest.fail(printable(f"the driver could not be inspected ({reasons[0]})"), pytrace=False)
     pytest.skip("the target has no NVIDIA driver; an image gets one only on a machine with a GPU")

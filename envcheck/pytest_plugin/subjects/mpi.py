@@ -56,10 +56,12 @@ class Mpi(Installed):
 
 
 @pytest.fixture(scope="session")
-def mpi(facts: Facts) -> Mpi:
+def mpi(envcheck_facts: Facts) -> Mpi:
     """The MPI that the job uses. It skips the test if there is none."""
-    installed = find_or_skip(facts, "mpi")
+    installed = find_or_skip(envcheck_facts, "mpi")
 
-    library = facts.mpi.library(installed.path) if facts.mpi else None
+    library = envcheck_facts.mpi.library(installed.path) if envcheck_facts.mpi else None
     name = library.implementation if library else ""
-    return Mpi(name=name or "mpi", version=installed.version, path=installed.path, facts=facts)
+    return Mpi(
+        name=name or "mpi", version=installed.version, path=installed.path, facts=envcheck_facts
+    )

@@ -25,6 +25,6 @@ SUBJECT = Subject(
 
 
 @pytest.fixture(scope="session")
-def nccl(facts: Facts) -> Installed:
+def nccl(envcheck_facts: Facts) -> Installed:
     """The NCCL that the job loads. It skips the test if there is none."""
-    return find_or_skip(facts, "nccl")
+    return find_or_skip(envcheck_facts, "nccl")

@@ -31,12 +31,12 @@ class Rdma(Installed):
 
 
 @pytest.fixture(scope="session")
-def rdma(facts: Facts) -> Rdma:
+def rdma(envcheck_facts: Facts) -> Rdma:
     """The rdma-core that the job gets, or else its OFED. It skips the test if there is neither."""
-    installed = find_or_skip(facts, "rdma-core", "ofed")
+    installed = find_or_skip(envcheck_facts, "rdma-core", "ofed")
 
     providers = []
-    for network in facts.rdma.networks if facts.rdma else ():
+    for network in envcheck_facts.rdma.networks if envcheck_facts.rdma else ():
         if network.verbs:
             providers += [name for name, found in network.verbs.providers.items() if found.works]
 

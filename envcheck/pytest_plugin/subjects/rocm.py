@@ -34,6 +34,6 @@ SUBJECT = Subject(
 
 
 @pytest.fixture(scope="session")
-def rocm(facts: Facts) -> Installed:
+def rocm(envcheck_facts: Facts) -> Installed:
     """The ROCm that the job loads, or else its HIP. It skips the test if there is none."""
-    return find_or_skip(facts, "rocm", "hip")
+    return find_or_skip(envcheck_facts, "rocm", "hip")

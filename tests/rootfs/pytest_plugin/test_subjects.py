@@ -129,3 +129,33 @@ def test_with_no_target_a_fixture_skips_unless_another_plugin_has_it(pytester):
     )
 
     pytester.runpytest_subprocess("-p", "browser").assert_outcomes(passed=1, skipped=1)
+
+
+def test_a_projects_own_names_keep_their_meaning_and_get_no_marker(pytester, root):
+    stacks.torch(root)
+    pytester.makeconftest("pytest_plugins = ['own']")
+    pytester.makepyfile(
+        own="""
+        import pytest
+
+        @pytest.fixture(name="driver")
+        def browser():
+            return "firefox"
+
+        @pytest.fixture
+        def facts():
+            return "mine"
+        """,
+        test_a="""
+        import pytest
+
+        @pytest.mark.parametrize("cuda", [True])
+        def test_a(driver, facts, cuda, nccl, request):
+            assert (driver, facts, nccl.version) == ("firefox", "mine", "2.21.5")
+            assert {mark.name for mark in request.node.iter_markers()} == {"parametrize", "nccl"}
+        """,
+    )
+
+    result = pytester.runpytest_subprocess(f"--envcheck={root.folder}", "-m", "not envcheck")
+
+    result.assert_outcomes(passed=1)
