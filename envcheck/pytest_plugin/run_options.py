@@ -5,15 +5,15 @@ from __future__ import annotations
 import pytest
 
 from envcheck.pytest_plugin.conftest_rules import list_conftest_rules
-from envcheck.pytest_plugin.settings import read_paths_or_names
+from envcheck.pytest_plugin.settings import read_hosts, read_matrices
 from envcheck.run.options import Options, parse_env
 
 
 def read_options(config: pytest.Config) -> Options:
     """Return the options of a run. Raises UsageError."""
     return Options(
-        matrix=read_paths_or_names(config, "envcheck_matrix"),
-        hosts=config.getoption("envcheck_host") or config.getini("envcheck_host"),
+        matrix=read_matrices(config),
+        hosts=read_hosts(config),
         versions=config.getoption("envcheck_require"),
         tier=config.getoption("envcheck_tier"),
         env=parse_env(config.getoption("envcheck_env")),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -59,21 +60,61 @@ def add_ini_options(parser: pytest.Parser) -> None:
 
 
 def read_targets(config: pytest.Config) -> list[str]:
-    return read_paths_or_names(config, "envcheck")
+    return _read_paths_or_names(config, "envcheck", _locate_target)
 
 
-def read_paths_or_names(config: pytest.Config, name: str) -> list[str]:
+def read_matrices(config: pytest.Config) -> list[str]:
+    return _read_paths_or_names(config, "envcheck_matrix", _locate_matrix)
+
+
+def read_hosts(config: pytest.Config) -> list[str]:
+    return config.getoption("envcheck_host") or _read_lines(config, "envcheck_host")
+
+
+def _read_paths_or_names(
+    config: pytest.Config, name: str, locate: Callable[[str, Path], str]
+) -> list[str]:
     """Return an option's values, or else those in the file, where a path starts at that file."""
     values: list[str] = config.getoption(name)
-    if values or config.inipath is None:
-        return values or config.getini(name)
+    if values:
+        return values
 
-    return [_locate(value, config.inipath.parent) for value in config.getini(name)]
+    lines = _read_lines(config, name)
+    if config.inipath is None or config.inipath.parent == Path.cwd():
+        return lines
+    return [locate(line, config.inipath.parent) for line in lines]
 
 
-def _locate(value: str, directory: Path) -> str:
-    """Return a path as seen from the working directory. Anything else stays as it is."""
-    is_written_as_path = "/" in value or "." in value
-    if directory == Path.cwd() or not is_written_as_path or not os.path.lexists(directory / value):
+def _read_lines(config: pytest.Config, name: str) -> list[str]:
+    lines: list[str] = config.getini(name)
+    for line in lines:
+        if not isinstance(line, str):  # a list in pyproject.toml can hold anything
+            raise pytest.UsageError(
+                f"{config.inipath}: {name}: expected strings as on the command line, not {line!r}"
+            )
+    return lines
+
+
+def _locate_target(value: str, directory: Path) -> str:
+    """Return a target's path as seen from any directory. Anything else stays as it is."""
+    from envcheck.targets.prefixes import strip_path_prefix
+
+    if value in ("", "node"):
         return value
-    return str(directory / value)
+    path = strip_path_prefix(value)
+
+    # PATH:NAME needs a dot in PATH, or a file `train` would hide the image train:1.4.
+    archive = path.partition(":")[0]
+    is_in_archive = "." in archive and os.path.lexists(directory / archive)
+    if is_in_archive or os.path.lexists(directory / path):
+        return str(directory / path)
+    return value
+
+
+def _locate_matrix(value: str, directory: Path) -> str:
+    """Return a matrix's path as seen from any directory. A shipped name stays as it is."""
+    from envcheck.matrix.files import list_shipped
+
+    if not value or value.lower() in list_shipped():
+        return value
+    return str(directory / os.path.expanduser(value))
