@@ -19,6 +19,17 @@ _COUNT = re.compile(r"[1-9][0-9]{0,3}")
 _VERSION = re.compile(r"[0-9]{1,6}(\.[0-9]{1,6}){0,3}")
 _VARIABLE_NAME = re.compile(r"[^\s=$\0]+")
 
+# What a shell would expand. Taken literally it matches nothing, so a forbidden file would pass.
+_UNSUPPORTED_IN_PATHS = (
+    (
+        r"\{[^/{}]*\.\.[^/{}]*\}|\{[^{}]*,[^{}]*\}",
+        "braces are not expanded; give each alternative a line of its own",
+    ),
+    (r"[^/]\*\*|\*\*[^/]", '"**" must be a whole name, as in "/app/**/*.pem"'),
+    (r"\[\^", 'write "[!...]" for any character but these'),
+    (r"\$\{|/\$\w", 'variables are not expanded; write the path out, or "[$]" for a dollar sign'),
+)
+
 
 def read_string(value: object, location: KeyLocation) -> str:
     return location.read_string(value)
@@ -132,6 +143,10 @@ def _read_path_pattern(key: str, location: KeyLocation) -> str:
             'expected an absolute path in quotes, such as "/app/model.bin" = true; '
             'for a name in any directory, write "/**/*.pem" = false'
         )
+
+    for syntax, advice in _UNSUPPORTED_IN_PATHS:
+        if re.search(syntax, pattern):
+            raise location.error(advice)
     return pattern
 
 
