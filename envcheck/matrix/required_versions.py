@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.version import InvalidVersion, Version
+
 from envcheck.core.components.table import BY_NAME_OR_ALIAS
 from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import Matrix, When
@@ -30,14 +32,26 @@ def _read_requirement(text: str) -> Matrix:
     if not match["range"].strip("=<>!~v "):
         raise location.error("the version is empty; if a variable gives it, that is not set")
 
-    table = {match["name"]: _make_exact_if_needed(match["range"].strip())}
+    name, wanted = match["name"], match["range"].strip()
+    component = BY_NAME_OR_ALIAS.get(name.lower())
+
+    # A library does not know the revision of its package, so 2.21.5-1 would never match.
+    if component is None or component.source == "distribution":
+        wanted = _make_exact_if_needed(wanted)
+
     location = KeyLocation("--require")
-    if match["name"].lower() in BY_NAME_OR_ALIAS:
-        return Matrix(require=read_components(table, location))
-    return Matrix(packages=read_packages(table, location))
+    if component is None:
+        return Matrix(packages=read_packages({name: wanted}, location))
+    return Matrix(require=read_components({name: wanted}, location))
 
 
 def _make_exact_if_needed(text: str) -> str:
     """Return a range for a version as a build names it. Plain ranges compare only numbers."""
     match = _FULL_VERSION.fullmatch(text)
-    return f"==={match['version']}" if match else text
+    if match is None:
+        return text
+
+    try:
+        return f"==={Version(match['version'])}"  # the tag 1.2.0-rc.1 is built as 1.2.0rc1
+    except InvalidVersion:
+        return f"==={match['version']}"

@@ -64,6 +64,7 @@ def test_a_directory_that_is_closed_to_the_job_is_still_searched(root):
     [
         ("My_Trainer=1.2", True),
         ("my-trainer==v1.2.0rc1", True),
+        ("my-trainer=v1.2.0-rc.1", True),
         ("my-trainer >= 1.1, <2", True),
         ("my-trainer=1.2.0rc2", False),
         ("my-trainer=1.3", False),
@@ -85,8 +86,14 @@ def test_it_adds_to_the_matrix_and_replaces_nothing(root):
 
 @pytest.mark.parametrize(
     ("requirement", "said"),
-    [("vllm=", "not set"), ("vllm==v", "not set"), ("vllm", "a name and"), ("a=main", "main")],
+    [
+        ("vllm=", "not set"),
+        ("vllm==v", "not set"),
+        ("vllm", "a name and"),
+        ("a=main", "main"),
+        ("nccl=2.21.5-1", 'write "2.21.5"'),
+    ],
 )
-def test_a_missing_version_is_bad_usage(requirement, said):
+def test_a_missing_or_invalid_version_is_bad_usage(requirement, said):
     with pytest.raises(UsageError, match=said):
         Options(versions=[requirement]).load_matrix()
