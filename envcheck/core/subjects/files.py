@@ -28,6 +28,24 @@ def collect_files(context: TargetContext) -> dict[str, FileSearch]:
     return searches
 
 
+def may_match_below(pattern: str, directory: str) -> bool:
+    """Return whether a pattern may match something below a directory. Links are not resolved."""
+    parts = list(filter(None, pattern.split("/")))
+    names = list(filter(None, directory.split("/")))
+
+    for part, name in zip(parts, names):
+        if part == _ANY_DEPTH:
+            return True
+        if not _matches(name, part):
+            return False
+
+    return len(parts) > len(names)
+
+
+def _matches(name: str, part: str) -> bool:
+    return name == part or fnmatch.fnmatchcase(name, part)
+
+
 class _Search:
     """Goes on past what cannot be read, and remembers the first such place."""
 
@@ -61,7 +79,7 @@ class _Search:
 
         entries = self._list(directory)
         if first != _ANY_DEPTH:
-            names = [name for name in entries if name == first or fnmatch.fnmatchcase(name, first)]
+            names = [name for name in entries if _matches(name, first)]
             return [(posixpath.join(directory, name), rest) for name in names]
 
         steps = [(directory, rest or ("*",))]

@@ -12,6 +12,7 @@ from envcheck.core.agent import Output
 from envcheck.core.facts.target import Facts, Gap
 from envcheck.core.filesystem import FileSystem, is_within
 from envcheck.core.plan import Launch, Plan
+from envcheck.core.subjects.files import may_match_below
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
 from envcheck.targets.container import gpus
@@ -61,7 +62,8 @@ class Container(EngineTarget):
     def _gather_without_agent(self, reason: CannotRun, plan: Plan, progress: Progress) -> Facts:
         """Read an export of the container, which leaves out what is mounted.
 
-        Each mount is recorded as a gap if programs or libraries are looked for there.
+        Each mount is recorded as a gap if programs or libraries are looked for there, and as unseen
+        by each of the matrix's file patterns that leads into it.
         """
         facts = super()._gather_without_agent(reason, plan, progress)
 
@@ -76,7 +78,13 @@ class Container(EngineTarget):
             if any(_is_overlapping(directory, mount_point) for directory in searched):
                 gaps.append(Gap(topic="libraries", subject=mount_point, reason=gap_reason))
 
-        return replace(facts, gaps=tuple(gaps))
+        files = dict(facts.files)
+        for pattern, search in facts.files.items():
+            for mount_point in self._mount_points:
+                if may_match_below(pattern, mount_point):
+                    files[pattern] = replace(search, unseen=f"{mount_point}: {gap_reason}")
+
+        return replace(facts, gaps=tuple(gaps), files=files)
 
     def _build_command(
         self, argv: Sequence[str], blank: Sequence[str] = (), env: Mapping[str, str] | None = None
