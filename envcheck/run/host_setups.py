@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from envcheck.core.facts.target import Facts
 from envcheck.core.plan import Plan
+from envcheck.core.subjects.files import may_match_below
 from envcheck.errors import TargetError, UnknownUser
 from envcheck.matrix import Matrix
 from envcheck.matrix.host_setup import HostSetup
@@ -56,14 +57,24 @@ def _gather_as_host_user(target: Target, plan: Plan, progress: Progress) -> Fact
 
 
 def _gather(target: Target, plan: Plan, progress: Progress) -> Facts:
-    """Return the facts. Root looks for the matrix's files where the job's user could not."""
+    """Return the facts, with a further search for the matrix's files where the job cannot look."""
     facts = target.gather(plan, progress)
+    files = dict(facts.files)
+    search_plan = replace(plan, tier="static", read_only=False)
 
-    unseen = [name for name, search in facts.files.items() if search.unseen and not search.matches]
-    if not unseen or not facts.system.user:
-        return facts
+    # A read-only container gets an empty /tmp, which covers the image's own.
+    covered = [
+        pattern
+        for pattern, search in files.items()
+        if plan.read_only and not search.matches and may_match_below(pattern, "/tmp")
+    ]
+    if covered:
+        files.update(target.gather(replace(search_plan, files=tuple(covered)), progress).files)
 
-    root_plan = replace(plan, tier="static", user="0", files=tuple(unseen))
-    searches = target.gather(root_plan, progress).files
-    as_root = {name: replace(search, as_root=True) for name, search in searches.items()}
-    return replace(facts, files={**facts.files, **as_root})
+    unseen = [pattern for pattern, search in files.items() if search.unseen and not search.matches]
+    if unseen and facts.system.user:
+        root_plan = replace(search_plan, user="0", files=tuple(unseen))
+        for pattern, search in target.gather(root_plan, progress).files.items():
+            files[pattern] = replace(search, as_root=True)
+
+    return replace(facts, files=files)

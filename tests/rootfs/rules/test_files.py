@@ -97,3 +97,11 @@ def test_it_adds_to_the_matrix_and_replaces_nothing(root):
 def test_a_missing_or_invalid_version_is_bad_usage(requirement, said):
     with pytest.raises(UsageError, match=said):
         Options(versions=[requirement]).load_matrix()
+
+
+def test_a_read_only_host_hides_no_file_in_tmp(root, tier):
+    matrix = '[files]\n"/**/*.key" = false\n[hosts.locked]\nread_only = true\n'
+    root.judge(matrix, tier).is_clean()
+
+    root.write("/tmp/deploy.key")
+    root.judge(matrix, tier).only("fail", "file", "/**/*.key", "/tmp/deploy.key")
