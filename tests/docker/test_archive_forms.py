@@ -61,6 +61,7 @@ def trimming(monkeypatch):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.integration
 def test_each_form_gives_the_findings_of_the_image(image, form, monkeypatch, trimming):
     monkeypatch.setenv("PATH", "")  # no engine
     verdict = judge(image.forms[form], hosts=HOSTS)

@@ -43,9 +43,9 @@ def image_for(images):
         ("import", signal.SIGINT),
         pytest.param("import", signal.SIGTERM, marks=pytest.mark.integration),
         ("import", signal.SIGKILL),
-        ("export", signal.SIGINT),
-        ("export", signal.SIGKILL),
-        ("command", signal.SIGKILL),
+        pytest.param("export", signal.SIGINT, marks=pytest.mark.integration),
+        pytest.param("export", signal.SIGKILL, marks=pytest.mark.integration),
+        pytest.param("command", signal.SIGKILL, marks=pytest.mark.integration),
     ],
 )
 def test_a_signal_leaves_no_container_or_volume(image_for, start, work, number):

@@ -164,6 +164,7 @@ def through_pytest(words, places):
 
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.usefixtures("here")
+@pytest.mark.integration
 def test_a_command_gives_a_verdict(command, places, request, capfd):
     program, *words = shlex.split(command)
     words = words[: words.index(">")] if ">" in words else words

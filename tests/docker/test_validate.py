@@ -23,7 +23,8 @@ def unpacked(requirement):
     return cached(f"unpacked-{requirement}", unpack)
 
 
-@pytest.mark.parametrize("base", ["py37", pytest.param("trixie", marks=pytest.mark.integration)])
+@pytest.mark.parametrize("base", ["py37", "trixie"])
+@pytest.mark.integration
 def test_a_real_nccl_wheel_hidden_by_an_older_real_nccl(images, tmp_path, base):
     files = Files(tmp_path / "files", SITES[base])
     stacks.needing(

@@ -2,17 +2,28 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from envcheck.matrix import list_shipped
-from tests.support import stacks, stand_in
+from tests.support import stacks
 from tests.support.images import run
 from tests.support.needs import need_tool
 from tests.support.project import CORE, PROJECT
-from tests.support.roots import Root
+from tests.support.roots import Root, need_sandbox
+
+FAILS_ONLY_ON_A_GPU = """
+import ctypes
+try:
+    ctypes.CDLL("libcuda.so.1")
+except OSError:
+    pass
+else:
+    import absent_kernels
+"""
 
 
 def built_wheel(source):
@@ -64,7 +75,7 @@ def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     shutil.rmtree(source)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    stacks.torch(root)
+    stacks.torch(root, source=FAILS_ONLY_ON_A_GPU)
     envcheck = tmp_path / "venv/bin/envcheck"
     run(envcheck, "validate", root.folder, "--matrix", "cuda-12", "--report-dir", "out")
     findings = json.loads(Path("out/report.json").read_text())["findings"]
@@ -78,7 +89,13 @@ def test_it_works_outside_the_checkout(package, root, tmp_path, monkeypatch):
     )
     assert listed.split() == list_shipped()
     assert "Python" in run(envcheck, "inspect", "node")
-    assert run(tmp_path / "venv/bin/python", "-c", stand_in.COUNT_GPUS_IN_A_CHILD) == "1"
+
+    need_sandbox()
+    command = [envcheck, "validate", root.folder, "--tier", "exec"]
+    rehearsed = subprocess.run(command, capture_output=True, text=True)
+    assert rehearsed.returncode == 1
+    assert "FAIL rehearsal  torch  [run with a pretended GPU]" in rehearsed.stdout
+    run(*command, "--no-rehearsal")
 
 
 def test_the_core_runs_on_python_3_7(tmp_path):

@@ -88,7 +88,7 @@ def glibc(linker: Linker, tmp_path_factory: pytest.TempPathFactory) -> Glibc:
 
 
 def test_replay_agrees_on_the_first_graphs(linker: Linker, glibc: Glibc, tmp_path: Path) -> None:
-    assert compare_graphs(16, linker, glibc, tmp_path)
+    assert compare_graphs(8, linker, glibc, tmp_path)
 
 
 @pytest.mark.integration

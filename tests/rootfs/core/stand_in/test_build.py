@@ -22,6 +22,7 @@ def test_nothing_else_is_shipped():
     assert len(LIBRARIES) == 2 * len(CPUS)
 
 
+@pytest.mark.integration
 def test_the_lists_of_functions_are_current():
     for name, text in format_function_lists().items():
         assert (SOURCE / name).read_text() == text, "run `nox -s stand_in`"

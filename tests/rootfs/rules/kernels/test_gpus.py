@@ -155,6 +155,7 @@ def test_the_real_stub_is_reported_once_and_no_waiver_hides_that_nothing_runs(ro
     )
 
 
+@pytest.mark.integration
 def test_hip_needs_no_search_path(root):
     faults = (
         "hipModuleLaunchKernel:wrong@1",

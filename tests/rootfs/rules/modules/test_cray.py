@@ -162,6 +162,7 @@ def daint(root, release, suite, *modules, **env):
 
 
 @pytest.mark.parametrize("suite", ["gnu", "intel", "pgi", "nvidia", "cray"])
+@pytest.mark.integration
 def test_the_matrix_suits_any_release_and_suite(root, suite):
     root.program("/usr/bin/ld.lld")
     for release in ("19.10", "20.08", "20.11", "21.05", "25.03"):
@@ -190,6 +191,7 @@ def test_the_matrix_needs_a_suite_and_no_release(root):
         ("gcc/9.3.0", "gnu", "20.10", "20.11", "warn"),
     ],
 )
+@pytest.mark.integration
 def test_modules_that_are_broken_in_some_releases(root, module, suite, broken, sound, outcome):
     daint(root, broken, suite, module).only(
         outcome, "module-forbidden", module.partition("/")[0], module, "CDT"
