@@ -172,21 +172,21 @@ LOGINS = (
 )
 
 
-def _is_not_search_variable(name: str) -> bool:
-    return name not in SEARCH_VARIABLES
+def _may_hold_secret(name: str) -> bool:
+    return name not in SEARCH_VARIABLES and name != "DEBIAN_FRONTEND"
 
 
 ONLY_IN_COMMANDS = (
-    # Any assignment but that of a search path or a version
+    # Any assignment but that of a search path, a version or apt's front end
     Pattern(
         "=",
         r"(?<=\x1f)(?P<name>[\w-]{1,80})=(?P<secret>[^\x1f]+)",
-        accepts_name=_is_not_search_variable,
+        accepts_name=_may_hold_secret,
     ),
     Pattern(
         "=",
         rf"(?<![\w-])(?P<name>[\w-]{{1,80}})=(?!{_IS_VERSION}){_VALUE}",
-        accepts_name=_is_not_search_variable,
+        accepts_name=_may_hold_secret,
     ),
     # What is echoed into a file
     Pattern(

@@ -186,6 +186,7 @@ def test_nothing_is_hidden_in_the_rules_descriptions_or_in_a_stored_report():
     ("command", "shown"),
     [
         ("HF=abc PATH=/opt/bin:$PATH python", "HF=<hidden> PATH=/opt/bin:$PATH python"),
+        ("DEBIAN_FRONTEND=noninteractive X=y apt", "DEBIAN_FRONTEND=noninteractive X=<hidden> apt"),
         (
             "pip install torch==2.6.0+cu124 nccl=2.14.3-1",
             "pip install torch==2.6.0+cu124 nccl=2.14.3-1",
