@@ -125,11 +125,8 @@ def unit(session: nox.Session) -> None:
 def integration(session: nox.Session) -> None:
     """The tests that are slow, or download gigabytes of real frameworks."""
     install(session, "[test,browser]")
-
-    # Kept until the end, their temporary directories would take 35 GB.
     session.run(
-        *("pytest", "-m", "integration", "-rs", "-o", "tmp_path_retention_policy=failed"),
-        *session.posargs,
+        *("pytest", "-m", "integration", "-rs", *session.posargs),
         env={"PYTHONDONTWRITEBYTECODE": None},
     )
 

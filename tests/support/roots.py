@@ -1,8 +1,11 @@
 """A real Debian root to plant faults in, and what envcheck makes of it."""
 
+import atexit
+import functools
 import hashlib
 import shutil
 import subprocess
+import tempfile
 
 from envcheck.core.findings import Outcome
 from envcheck.report.text import format_finding
@@ -49,8 +52,8 @@ class Root(Files):
         tar = base_tar(base)
         unpacked = cached(f"{tar.stem}-root-{_UNUSED_KEY}", lambda path: _unpack(tar, path))
         if subprocess.run(["cp", "-al", unpacked, self.folder], capture_output=True).returncode:
-            shutil.rmtree(self.folder, ignore_errors=True)  # on another file system
-            run("cp", "-a", unpacked, self.folder)
+            shutil.rmtree(self.folder, ignore_errors=True)
+            run("cp", "-al", _copy_to_temporary_directory(unpacked), self.folder)
 
     def ldconfig(self):
         need_sandbox()
@@ -127,6 +130,15 @@ def need_sandbox():
         works("bwrap", "--ro-bind", "/", "/", "--unshare-all", "true"),
         "needs a bubblewrap that may make namespaces",
     )
+
+
+@functools.cache
+def _copy_to_temporary_directory(unpacked):
+    """Hard links do not cross file systems, and a whole copy for each test would fill a tmpfs."""
+    directory = tempfile.mkdtemp(prefix="envcheck-tests-")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    run("cp", "-a", unpacked, f"{directory}/root")
+    return f"{directory}/root"
 
 
 def _unpack(tar, path):
