@@ -5,9 +5,9 @@ from collections import Counter
 from tests.support.needs import CANNOT_RUN
 
 _MAX_REASONS = 8
-_FIX = """To run them, install what they need with: sudo .ci/install
-That is for Debian and Ubuntu. It does not install micromamba, and cannot give a container a Docker
-engine or the right to make namespaces."""
+_FIX = """To run them all: sudo .ci/install && ./nox -s tests
+That needs Debian or Ubuntu with micromamba on PATH. Run it outside a container, which has no Docker
+engine and may not make namespaces."""
 
 
 def pytest_unconfigure(config):

@@ -42,7 +42,7 @@ def test_nvcc_needs_its_own_parts_of_one_release(root):
 
     root.at(f"{TOOLKIT}/nvvm/bin/cicc").unlink()
     root.at(f"{TOOLKIT}/include/crt/host_config.h").unlink()
-    root.judge().only("fail", "jit-tools", NVCC, "lacks cicc and crt/host_config.h")
+    root.judge().only("fail", "jit-tools", NVCC, "cannot find cicc and crt/host_config.h")
 
 
 def test_nvcc_works_through_a_link_to_its_directory_but_not_to_itself(root):
