@@ -57,4 +57,6 @@ def test_a_run_ends_with_what_could_not_run(pytester, monkeypatch):
 
     result = pytester.runpytest_subprocess("-p", "tests.support.not_run")
 
-    result.stdout.fnmatch_lines(["*3 skipped*", "2 tests could not*", "*no-such-tool*", "*install"])
+    result.stdout.fnmatch_lines(
+        ["*3 skipped*", "2 tests could not*", "*no-such-tool*", "*install*"]
+    )
