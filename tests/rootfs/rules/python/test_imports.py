@@ -129,7 +129,7 @@ def test_waiving_one_cause_does_not_hide_another(root):
     root.extension("trainer/_ops.abi3.so", needs={"libfast.so.1": []})
     root.package("trainer", source="raise ValueError('also broken')\nfrom . import _ops")
     waiver = DECLARED + '\n[[waive]]\nrule = "library-missing"\nreason = "mounted at run time"'
-    root.judge(waiver, "exec").has("fail", "python-import", "trainer", "affects broken")
+    root.judge(waiver, "exec").has("fail", "python-import", "trainer", "also broken")
 
 
 def test_an_import_under_a_condition_that_does_not_hold(root):
