@@ -34,7 +34,7 @@ from envcheck.core.subjects.compilers.collector import collect_compilers
 from envcheck.core.subjects.components.collector import ComponentFinder, read_os_release
 from envcheck.core.subjects.context import CollectorContext
 from envcheck.core.subjects.device.collector import collect_device
-from envcheck.core.subjects.files import collect_files
+from envcheck.core.subjects.files import search_files
 from envcheck.core.subjects.kernels.collector import collect_kernels
 from envcheck.core.subjects.modules.collector import collect_modules
 from envcheck.core.subjects.mpi.collector import collect_mpi
@@ -63,7 +63,7 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
         tier=plan.tier,
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,
-        files=collect_files(context),
+        files=search_files(context.tree, context.plan.files),
         activation=activation,
         job=finish_job(context),
     )

@@ -5,9 +5,8 @@ from __future__ import annotations
 import fnmatch
 import posixpath
 from itertools import islice
-from typing import Iterator
+from typing import Iterable, Iterator
 
-from envcheck.core.context import TargetContext
 from envcheck.core.facts.files import FileSearch
 from envcheck.core.filesystem import DIRECTORY, FileSystem, Unreadable
 
@@ -18,10 +17,10 @@ _ANY_DEPTH = "**"
 _KERNEL_DIRECTORIES = ("/dev", "/proc", "/sys")  # `**` does not enter these
 
 
-def collect_files(context: TargetContext) -> dict[str, FileSearch]:
+def search_files(tree: FileSystem, patterns: Iterable[str]) -> dict[str, FileSearch]:
     searches = {}
-    for pattern in context.plan.files:
-        search = _Search(context.tree)
+    for pattern in patterns:
+        search = _Search(tree)
         matches = tuple(islice(search.find(pattern), MAX_MATCHES))
         searches[pattern] = FileSearch(matches, search.unseen)
 

@@ -21,6 +21,7 @@ from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY, HOST_MOUNTED_DIRECTORIES
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
+from envcheck.targets.apptainer.hidden_files import list_unmatched, mark_covered, search_again
 from envcheck.targets.apptainer.runtime import (
     Runtime,
     detect_gpu_options,
@@ -30,7 +31,7 @@ from envcheck.targets.apptainer.runtime import (
 )
 from envcheck.targets.apptainer.sif import Sif
 from envcheck.targets.base import ignore_progress
-from envcheck.targets.squashfs.unpacking import find_unsquashfs, unpack_squashfs
+from envcheck.targets.squashfs.unpacking import find_unsquashfs, list_squashfs, unpack_squashfs
 from envcheck.targets.transport.collector import CollectorNotStarted
 from envcheck.targets.transport.prefix import (
     START_TIMEOUT,
@@ -225,9 +226,11 @@ class Sandbox(_ApptainerTarget):
         super().__init__(name, launch, runtime, options)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        if plan.executes:
-            return super()._gather(plan, progress)
-        return self._collect_from_files(plan, progress)
+        if not plan.executes:
+            return self._collect_from_files(plan, progress)
+
+        facts = super()._gather(plan, progress)
+        return replace(facts, files=search_again(facts.files, DirectoryFileSystem(self._path)))
 
     def _open_file_system(
         self, progress: Progress
@@ -259,7 +262,18 @@ class SifFile(_ApptainerTarget):
                 f"the SIF file's root file system is damaged at {damaged_paths[0]}. "
                 "Copy or build it again."
             )
-        return facts
+        return self._search_hidden_files(facts, plan)
+
+    def _search_hidden_files(self, facts: Facts, plan: Plan) -> Facts:
+        if not list_unmatched(facts.files):
+            return facts
+
+        if self._sif.has_overlay:  # only a container shows what it adds and deletes
+            mounted = HOST_MOUNTED_DIRECTORIES if plan.executes else ()
+            return replace(facts, files=mark_covered(facts.files, [ENV_DIRECTORY, *mounted]))
+
+        with list_squashfs(self._unsquashfs, self._path, self._sif.offset) as names:
+            return replace(facts, files=search_again(facts.files, names))
 
     def _build_exec_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
         machine = os.uname().machine

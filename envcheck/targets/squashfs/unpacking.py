@@ -136,6 +136,18 @@ def unpack_squashfs(
 
 
 @contextlib.contextmanager
+def list_squashfs(program: str, path: str, offset: int) -> Iterator[FileSystem]:
+    """Yield the files of a squashfs without their contents, which is quick. Raises TargetError."""
+    with tempfile.TemporaryFile() as no_contents:
+        tree = UnpackedFileSystem(no_contents)
+        with _open_pseudo_file(program, path, offset) as stream:
+            if not _read_names(stream, tree):
+                raise _CutShort
+
+        yield tree
+
+
+@contextlib.contextmanager
 def extract_squashfs(program: str, path: str, check_names: NameCheck) -> Iterator[str]:
     """Yield a temporary directory with the files of a squashfs. Raises TargetError."""
     with tempfile.TemporaryFile() as no_contents:
