@@ -53,6 +53,7 @@ class LazyExtensions:
 
         self._variants = Variants(environment, selection.read_import_time_code)
         self._first_use = FirstUse(environment, extensions, imports)
+        self._suppliers: dict[str, list[str]] = {}
         self._definers: dict[tuple[str, str], list[str]] = {}
 
         self._imported_paths: set[str] = set()
@@ -188,12 +189,17 @@ class LazyExtensions:
     def _list_definers(self, package: str, symbol: str) -> list[str]:
         """Return the files of a package that define a symbol, among the first of its files."""
         if (package, symbol) not in self._definers:
-            files = sorted(self._extensions.by_package[package], key=_is_named_like_a_module)
-            paths = [extension.path for extension in files[:MAX_SUPPLIERS]]
             self._definers[package, symbol] = [
-                path for path in paths if self._defines(path, symbol)
+                path for path in self._list_suppliers(package) if self._defines(path, symbol)
             ]
         return self._definers[package, symbol]
+
+    def _list_suppliers(self, package: str) -> list[str]:
+        """Return the files of a package that are asked for a symbol. Libraries come first."""
+        if package not in self._suppliers:
+            files = sorted(self._extensions.by_package[package], key=_is_named_like_a_module)
+            self._suppliers[package] = [extension.path for extension in files[:MAX_SUPPLIERS]]
+        return self._suppliers[package]
 
     def _defines(self, path: str, symbol: str) -> bool:
         binary = self._binaries.get(path)

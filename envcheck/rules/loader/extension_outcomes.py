@@ -8,7 +8,7 @@ from envcheck.core.formats.sonames import is_private, stem
 from envcheck.core.frameworks.cuda_libraries import CUDA_SONAMES
 from envcheck.core.frameworks.registry import EXTENSION_HOSTS, framework_of
 from envcheck.core.loader.stack_code import classify_library
-from envcheck.model.case import Case
+from envcheck.model.case import Case, once_per_case
 from envcheck.model.reach import (
     GpuIntent,
     find_gpu_intent,
@@ -190,7 +190,7 @@ def _differ_in_libraries(entry: EntryPoint) -> bool:
 
 
 def _has_working_code(case: Case, entry: EntryPoint) -> bool:
-    return any(map(_is_working, list_entries_of_package(case, entry.package)))
+    return entry.package in _find_working_packages(case)
 
 
 def _has_working_distribution(case: Case, entry: EntryPoint) -> bool:
@@ -201,11 +201,16 @@ def _has_working_distribution(case: Case, entry: EntryPoint) -> bool:
             if distribution.active and entry.package in distribution.modules:
                 packages.update(distribution.modules)
 
-    return any(any(map(_is_working, list_entries_of_package(case, name))) for name in packages)
+    return not packages.isdisjoint(_find_working_packages(case))
 
 
 def _has_code_for_this_python(case: Case, entry: EntryPoint) -> bool:
     return any(other.files for other in list_entries_of_package(case, entry.package))
+
+
+@once_per_case
+def _find_working_packages(case: Case) -> set[str]:
+    return {entry.package for entry in case.entry_points if _is_working(entry)}
 
 
 def _is_working(entry: EntryPoint) -> bool:
