@@ -16,6 +16,10 @@ def split_targets_and_tests(words: Sequence[str]) -> tuple[list[str], list[str]]
     tests = list(filter(_is_path_of_tests, words))
     targets = [word for word in words if word not in tests]
 
+    for word in targets:
+        if _is_named_like_a_test_file(word):
+            raise UsageError(f"there is no test file {word}. For an image, write docker://NAME.")
+
     # An image may have the name of its source directory, or a variable may be unset. To check this
     # machine in its place would be a false pass.
     if tests and not targets:
@@ -25,6 +29,13 @@ def split_targets_and_tests(words: Sequence[str]) -> tuple[list[str], list[str]]
         )
 
     return targets or ["node"], tests
+
+
+def _is_named_like_a_test_file(word: str) -> bool:
+    path = word.partition("::")[0]
+    has_tag_or_scheme = ":" in path
+    name = os.path.basename(path)
+    return not has_tag_or_scheme and any(fnmatch.fnmatch(name, each) for each in _TEST_FILES)
 
 
 def _is_path_of_tests(word: str) -> bool:
