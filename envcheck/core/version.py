@@ -40,6 +40,8 @@ _FROM_TO = rf"v?({_DOTTED})\s*(?:-|\.\.+|to)\s*v?({_DOTTED})"  # such as "12.1-1
 _BUILD_SUFFIX = r"[-+~_]\w|\.?(?![xX]\b)[A-Za-z]"  # such as "+cu124" or "rc1", but not ".x"
 _DECIMAL_COMMA = r"[<>=]*\s*[0-9]+(,[0-9]+)+"  # such as "12,4"
 
+ANY_BUILD = "+*"  # after an exact version, it allows a label such as "+cu124"
+
 _EXAMPLES = 'write a range such as "12.4", ">=12.4,<13" or "*"'
 _NAME_EXAMPLES = 'write one such as "gnu", "!=gnu" for any other, or "*"'
 
@@ -154,7 +156,7 @@ class Range:
         if self.refused and not version:
             return None
 
-        if self.exact is not None and version != self.exact:
+        if self.exact is not None and not _is_exactly(version or "", self.exact):
             may_match = not version or (not complete and self.exact.startswith(version + "."))
             return None if may_match else False
 
@@ -175,6 +177,11 @@ class Range:
 
         overlaps = any(span.start < end and start < span.end for span in self.spans)
         return None if overlaps else False
+
+
+def _is_exactly(version: str, exact: str) -> bool:
+    without_build = version.partition("+")[0]
+    return exact in (version, without_build + ANY_BUILD)
 
 
 def _make_span(prefix: tuple[int, ...]) -> _Span:

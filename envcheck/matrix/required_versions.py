@@ -7,6 +7,7 @@ from dataclasses import replace
 from packaging.version import InvalidVersion, Version
 
 from envcheck.core.components.table import BY_NAME_OR_ALIAS
+from envcheck.core.version import ANY_BUILD
 from envcheck.matrix.location import KeyLocation
 from envcheck.matrix.model import Matrix, When
 from envcheck.matrix.version_tables import read_components, read_packages
@@ -52,6 +53,8 @@ def _make_exact_if_needed(text: str) -> str:
         return text
 
     try:
-        return f"==={Version(match['version'])}"  # the tag 1.2.0-rc.1 is built as 1.2.0rc1
+        version = Version(match["version"])  # the tag 1.2.0-rc.1 is built as 1.2.0rc1
     except InvalidVersion:
         return f"==={match['version']}"
+
+    return f"==={version}" if version.local else f"==={version}{ANY_BUILD}"

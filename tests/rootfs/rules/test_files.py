@@ -78,6 +78,18 @@ def test_a_version_from_the_command_line(root, requirement, holds):
     verdict.has("pass" if holds else "fail", "package-version", "my-trainer")
 
 
+@pytest.mark.parametrize(
+    ("version", "holds"),
+    [("2.8.0.dev7", True), ("2.8.0.dev7+cu126", True), ("2.8.0.dev7+cpu", False)],
+)
+def test_a_full_version_matches_any_build_unless_it_names_one(root, version, holds):
+    root.package("my-trainer", "2.8.0.dev7+cu126")
+
+    verdict = root.judge(versions=[f"my-trainer={version}"])
+
+    verdict.has("pass" if holds else "fail", "package-version", "my-trainer")
+
+
 def test_it_adds_to_the_matrix_and_replaces_nothing(root):
     verdict = root.judge('require.python = "3.12"', versions=["python=3.11"])
 
