@@ -17,7 +17,7 @@ def split_targets_and_tests(words: Sequence[str]) -> tuple[list[str], list[str]]
     targets = [word for word in words if word not in tests]
 
     for word in targets:
-        if _is_named_like_a_test_file(word):
+        if _is_named_like_a_test_file(word) and not os.path.exists(word):
             raise UsageError(f"there is no test file {word}. For an image, write docker://NAME.")
 
     # An image may have the name of its source directory, or a variable may be unset. To check this

@@ -136,13 +136,15 @@ class Range:
         clauses = dict.fromkeys(f"{self.text},{other.text}".split(","))
         clauses.pop("*", None)
 
-        exact_versions = {self.exact, other.exact} - {None}
-        is_contradictory = len(exact_versions) > 1
+        exact_versions = [version for version in (self.exact, other.exact) if version]
+        one_build = [version for version in exact_versions if not version.endswith(ANY_BUILD)]
+        exact = next(iter(one_build or exact_versions), None)
+        is_contradictory = not all(_is_exactly(exact or "", version) for version in exact_versions)
 
         return Range(
             text=",".join(clauses) or "*",
             spans=() if is_contradictory else _intersect_spans(self.spans, other.spans),
-            exact=self.exact or other.exact,
+            exact=exact,
             refused=self.refused + other.refused,
         )
 

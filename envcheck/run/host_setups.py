@@ -75,6 +75,6 @@ def _gather(target: Target, plan: Plan, progress: Progress) -> Facts:
     if unseen and facts.system.user:
         root_plan = replace(search_plan, user="0", files=tuple(unseen))
         for pattern, search in target.gather(root_plan, progress).files.items():
-            files[pattern] = replace(search, as_root=True)
+            files[pattern] = replace(search, is_hidden=bool(search.matches))
 
     return replace(facts, files=files)

@@ -341,38 +341,41 @@ def test_a_python_that_dies_at_start_fails(box, tmp_path):
 
 @pytest.mark.parametrize("tier", ["static", "exec"])
 def test_files_are_found_in_directories_that_a_container_hides(box, tmp_path, tier):
-    box.write("/tmp/deploy.key")
-    box.write("/var/tmp/build/token")
-    box.write(f"{ENV}/95-site.sh")
-    box.write("/srv/private/id_rsa")
+    for path in ("/var/tmp/deploy.key", f"{ENV}/95-site.sh", "/srv/private/id_rsa"):
+        box.write(path)
+    box.link("/opt/model.bin", "/var/tmp/deploy.key")
     box.at("/srv/private").chmod(0o700)
     os.chown(box.at("/srv/private"), 7, 7)
-    matrix = f"""
+    matrix = """
         [files]
         "/**/*.key" = false
-        "/var/tmp/*/token" = false
         "/srv/private/id_*" = false
         "/**/*.absent" = false
-        "{ENV}/95-site.sh" = true
+        "/**/*envcheck*" = false
+        "/tmp/*" = false
+        "/**/95-site.sh" = true
+        "/opt/model.bin" = true
     """
 
     for target in (box.folder, packed(box)):
         verdict = judge(target, tmp_path, matrix, tier=tier, rehearses=False)
 
-        verdict.has("fail", "file", "/**/*.key", "/tmp/deploy.key")
-        verdict.has("fail", "file", "/var/tmp/*/token", "/var/tmp/build/token")
+        verdict.has("fail", "file", "/**/*.key", "/var/tmp/deploy.key")
         verdict.has("fail", "file", "/srv/private/id_*", "/srv/private/id_rsa")
-        verdict.has("pass", "file", "/**/*.absent")
-        verdict.has("pass", "file", f"{ENV}/95-site.sh")
+        for pattern in ("/**/*.absent", "/**/*envcheck*", "/tmp/*", "/**/95-site.sh"):
+            verdict.has("pass", "file", pattern)
+        verdict.has("fail" if tier == "exec" else "pass", "file", "/opt/model.bin")
 
 
-def test_what_an_overlay_may_hold_in_a_covered_directory_is_not_called_absent(box, tmp_path):
+def test_files_of_an_image_with_an_overlay_are_found_or_doubted(box, tmp_path):
+    box.write("/tmp/deploy.key")
+    box.link("/scratch", "/tmp")
     image = packed(box)
     run("apptainer", "overlay", "create", "--size", "64", image)
-    matrix = '[files]\n"/tmp/*.key" = false\n"/opt/*.key" = false\n'
+    matrix = f'[files]\n"/scratch/*.key" = false\n"/tmp/*.pem" = false\n"{ENV}/*.pem" = false\n'
 
     verdict = judge(image, tmp_path, matrix, tier="exec", rehearses=False)
 
-    verdict.has("unknown", "file", "/tmp/*.key", "overlay")
-    verdict.has("pass", "file", "/opt/*.key")
-    judge(image, tmp_path, matrix, tier="static").has("pass", "file", "/tmp/*.key")
+    verdict.has("fail", "file", "/scratch/*.key", "deploy.key")
+    verdict.has("pass", "file", "/tmp/*.pem")
+    verdict.has("unknown", "file", f"{ENV}/*.pem", "overlay")

@@ -11,4 +11,4 @@ class FileSearch:
 
     matches: tuple[str, ...] = ()  # the first few
     unseen: str = ""  # where the search could not look, and why
-    as_root: bool = False  # the job's user could not look everywhere, so root did
+    is_hidden: bool = False  # the matches lie in a closed directory, or under a mount

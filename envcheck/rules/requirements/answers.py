@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from envcheck.core.findings import Evidence, Finding, Outcome, worst
-from envcheck.core.version import Range
+from envcheck.core.version import ANY_BUILD, Range
 from envcheck.matrix import Matrix, When
 from envcheck.model.three_valued import ANY_VERSION
 from envcheck.rules.engine.define import finding
@@ -68,4 +68,6 @@ def describe_range(title: str, wanted: Range) -> str:
     """Return a title with its range of versions, or the title alone if any version will do."""
     if wanted == ANY_VERSION:
         return title
+    if wanted.exact and wanted.exact.endswith(ANY_BUILD):
+        return f"{title} {wanted.exact.removesuffix(ANY_BUILD)}"
     return f"{title} {wanted.text}"

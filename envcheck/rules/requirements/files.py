@@ -16,7 +16,7 @@ def file(case: Case) -> Iterator[Finding]:
     """A path or pattern under [files] matches something, or nothing, as the matrix asks.
 
     Cause: A required file was not copied in, is a dangling link, or lies in a directory that is
-    closed to the job's user. Or a forbidden file was left behind.
+    closed to the job's user or that a mount covers. Or a forbidden file was left behind.
 
     Fix: Copy the file in, or keep it out of the image. A file that a later layer deletes still lies
     in the earlier one, so remove a secret in the step that made it.
@@ -35,7 +35,8 @@ def _judge(facts: Facts, pattern: str, is_required: bool) -> Answer:
 
     if search.unseen and not search.matches:
         message = f"{demand}, and it could not be searched for ({search.unseen})."
-        return Answer(None, message, fix="Check it as root, or narrow the pattern.")
+        fix = "Narrow the pattern, or check as root if access is denied."
+        return Answer(None, message, fix=fix)
 
     if is_required:
         return _judge_required(demand, search)
@@ -48,9 +49,9 @@ def _judge_required(demand: str, search: FileSearch) -> Answer:
         return Answer(False, f"{demand}, and there is no such file.", fix=fix)
 
     evidence = tuple(file_line("found", path) for path in search.matches)
-    if search.as_root:
+    if search.is_hidden:
         message = f"{demand}. It is there, but the job's user cannot reach it."
-        fix = "Open the directories above it with chmod a+rX, or put it elsewhere."
+        fix = "Open the directories above it with chmod a+rX, or put it where no mount covers it."
         return Answer(False, message, evidence, fix)
     return Answer(True, f"{demand}, and it is there.", evidence)
 

@@ -10,6 +10,7 @@ import subprocess
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from envcheck.core.facts.target import Facts, Fallback
@@ -19,9 +20,10 @@ from envcheck.core.job.main_process import parse_environ
 from envcheck.core.kinds import TargetKind
 from envcheck.core.plan import DOCKER_PATH, EnvScripts, Launch, Plan
 from envcheck.core.subjects.apptainer.data import ENV_DIRECTORY, HOST_MOUNTED_DIRECTORIES
+from envcheck.core.subjects.files import search_files
 from envcheck.errors import TargetError
 from envcheck.model.progress import Progress
-from envcheck.targets.apptainer.hidden_files import list_unmatched, mark_covered, search_again
+from envcheck.targets.apptainer.hidden_files import Searches, add_hidden_files, mark_scripts_unseen
 from envcheck.targets.apptainer.runtime import (
     Runtime,
     detect_gpu_options,
@@ -102,6 +104,10 @@ class _ApptainerTarget(PrefixTarget):
     ) -> contextlib.AbstractContextManager[FileSystem]:
         """Yield the image's files, to be read from this machine."""
 
+    @abstractmethod
+    def _search_again(self, searches: Searches, plan: Plan) -> Searches:
+        """Return what can be learned about these patterns where the job's container cannot look."""
+
     def gather(self, plan: Plan, progress: Progress = ignore_progress) -> Facts:
         facts = super().gather(replace(plan, user="", read_only=False), progress)
         if plan.user or plan.read_only:
@@ -110,7 +116,10 @@ class _ApptainerTarget(PrefixTarget):
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
         with self._open_session(plan, progress):
-            return super()._gather(plan, progress)
+            facts = super()._gather(plan, progress)
+
+        files = add_hidden_files(facts.files, partial(self._search_again, plan=plan))
+        return replace(facts, files=files)
 
     def _run(self, argv: list[str], plan: Plan, input: str) -> subprocess.CompletedProcess[str]:
         session_plan = replace(plan, tier=self.default_tier, timeout=START_TIMEOUT)
@@ -226,11 +235,12 @@ class Sandbox(_ApptainerTarget):
         super().__init__(name, launch, runtime, options)
 
     def _gather(self, plan: Plan, progress: Progress) -> Facts:
-        if not plan.executes:
-            return self._collect_from_files(plan, progress)
+        if plan.executes:
+            return super()._gather(plan, progress)
+        return self._collect_from_files(plan, progress)
 
-        facts = super()._gather(plan, progress)
-        return replace(facts, files=search_again(facts.files, DirectoryFileSystem(self._path)))
+    def _search_again(self, searches: Searches, plan: Plan) -> Searches:
+        return search_files(DirectoryFileSystem(self._path), searches)
 
     def _open_file_system(
         self, progress: Progress
@@ -262,18 +272,18 @@ class SifFile(_ApptainerTarget):
                 f"the SIF file's root file system is damaged at {damaged_paths[0]}. "
                 "Copy or build it again."
             )
-        return self._search_hidden_files(facts, plan)
+        return facts
 
-    def _search_hidden_files(self, facts: Facts, plan: Plan) -> Facts:
-        if not list_unmatched(facts.files):
-            return facts
+    def _search_again(self, searches: Searches, plan: Plan) -> Searches:
+        if not self._sif.has_overlay:
+            with list_squashfs(self._unsquashfs, self._path, self._sif.offset) as names:
+                return search_files(names, searches)
 
-        if self._sif.has_overlay:  # only a container shows what it adds and deletes
-            mounted = HOST_MOUNTED_DIRECTORIES if plan.executes else ()
-            return replace(facts, files=mark_covered(facts.files, [ENV_DIRECTORY, *mounted]))
-
-        with list_squashfs(self._unsquashfs, self._path, self._sif.offset) as names:
-            return replace(facts, files=search_again(facts.files, names))
+        # Only a container shows what an overlay adds and deletes. At static, /tmp is not covered.
+        if plan.executes:
+            static_plan = replace(plan, tier="static", files=tuple(searches))
+            return self._gather(static_plan, ignore_progress).files
+        return mark_scripts_unseen(searches)
 
     def _build_exec_command(self, argv: Sequence[str], env: Mapping[str, str] | None) -> Command:
         machine = os.uname().machine

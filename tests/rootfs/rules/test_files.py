@@ -90,6 +90,12 @@ def test_a_full_version_matches_any_build_unless_it_names_one(root, version, hol
     verdict.has("pass" if holds else "fail", "package-version", "my-trainer")
 
 
+def test_the_fix_names_a_version_that_pip_knows(root):
+    verdict = root.judge(versions=["my-trainer=v1.2.0-rc.1"])
+
+    verdict.has("fail", "package-version", "my-trainer", "Install my-trainer 1.2.0rc1 for")
+
+
 def test_it_adds_to_the_matrix_and_replaces_nothing(root):
     verdict = root.judge('require.python = "3.12"', versions=["python=3.11"])
 

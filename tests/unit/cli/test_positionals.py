@@ -12,6 +12,7 @@ def project(tmp_path, monkeypatch):
     for name in ("conftest.py", "t/unit/test_a.py", "node/test_a.py", "root/usr/test_a.py"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
+    (tmp_path / "root_test.py/etc").mkdir(parents=True)
 
 
 @pytest.mark.parametrize("word", ["t", "t/unit", "t/unit/test_a.py::test_a[a/b]", "."])
@@ -19,7 +20,9 @@ def test_tests_stand_beside_a_target(word):
     assert split_targets_and_tests(["train:1.4", word]) == (["train:1.4"], [word])
 
 
-@pytest.mark.parametrize("word", ["", "node", "root", "web.py", "docker://me/test_a.py"])
+@pytest.mark.parametrize(
+    "word", ["", "node", "root", "root_test.py", "web.py", "docker://me/test_a.py"]
+)
 def test_a_target_or_an_unset_variable_is_not_taken_for_tests(word):
     assert split_targets_and_tests([word]) == ([word], [])
 

@@ -127,6 +127,11 @@ def test_refusals_say_what_to_write(text, advice):
 def test_two_exact_versions_have_nothing_in_common():
     assert (Range.parse("===1.0") & Range.parse("===1.0+cpu")).accepts("1.0") is False
 
+    one_build = Range.parse("===1.0rc1+*") & Range.parse("===1.0rc1+cpu")
+    assert one_build.accepts("1.0rc1+cpu") is True
+    assert one_build.accepts("1.0rc1+cu124") is False
+    assert (Range.parse("===1.0rc1+*") & Range.parse("===1.0rc2+*")).accepts("1.0rc1") is False
+
 
 @seeded
 @given(clauses, prefixes)
