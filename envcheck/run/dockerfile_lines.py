@@ -73,8 +73,8 @@ def add_layers(run: TargetRun, dockerfile: Dockerfile, progress: Progress) -> Ta
         match = replace(facts.history.dockerfile, layer_error=str(error))
         return _change_facts(run, partial(_change_history, dockerfile=match))
 
-    run = _change_facts(run, partial(_change_history, layers=traced.layers, files=traced.files))
-    return add_lines(run, dockerfile)
+    add = partial(_change_history, layers=traced.layers, files=traced.files, removed=traced.removed)
+    return add_lines(_change_facts(run, add), dockerfile)
 
 
 def _change_history(facts: Facts, **fields: Any) -> Facts:

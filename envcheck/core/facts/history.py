@@ -43,6 +43,8 @@ class History:
     layers: tuple[Layer, ...] = ()  # the lowest first; none where the layers were not available
     # For each file that the facts name, the number of its layer, from 1
     files: dict[str, int] = field(default_factory=dict)
+    # For each file that the facts name and that a layer removed, the number of that layer
+    removed: dict[str, int] = field(default_factory=dict)
     # The settings of each variable, of which the last gave its value
     variables: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
     dockerfile: DockerfileMatch | None = None

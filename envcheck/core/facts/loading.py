@@ -154,6 +154,7 @@ class Problem:
     detail: str = ""
     obstacle: Obstacle | None = None  # for the kind "obstacle". `name` is then the file at fault
     by_name: bool = False  # `consumer` does not link the library, and only has its name
+    owner: str = ""  # the distribution that installed a file that is gone
 
     @property
     def path(self) -> str:

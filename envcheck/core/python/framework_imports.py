@@ -138,15 +138,15 @@ class FrameworkImport:
         claims = self._environment.distributions.claims
         installed = [path for path in claims if fnmatchcase(path, full_pattern)]
         if installed:
-            self._fail_missing(installed[0], detail="installed", late=late)
+            owner, _ = claims[installed[0]][0]
+            self._fail_missing(installed[0], detail="installed", late=late, owner=owner.name)
         elif is_required:
             self._fail_missing(full_pattern, detail="unbuilt", late=late)
         return []
 
-    def _fail_missing(self, path: str, *, detail: str, late: bool) -> None:
-        self._simulation.record_problems(
-            Problem(kind="missing", consumer=self.directory, name=path, lazy=late, detail=detail)
-        )
+    def _fail_missing(self, path: str, *, detail: str, late: bool, owner: str = "") -> None:
+        problem = Problem("missing", self.directory, path, lazy=late, detail=detail, owner=owner)
+        self._simulation.record_problems(problem)
 
     # The methods of `ImportSimulation`, which describes each
 

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import Dict
 
 from envcheck.core.facts.loading import EntryPoint, Problem
 from envcheck.core.facts.python import Distribution
@@ -21,6 +22,9 @@ MAX_LISTED_FILES = 10  # of one distribution
 _TEST_FILE = re.compile(r"(^(lib)?|_)tests?(_|\.)")
 _UNUSED_DIRECTORIES = frozenset((*SIDE_DIRECTORIES, *NON_EXTENSION_DIRECTORIES))
 
+# The paths of lost libraries that wheels bundled, by the library's name and then by the wheel
+_Bundled = Dict[str, Dict[Distribution, str]]
+
 
 def add_lost_files(
     environment: PythonEnvironment, reach: PackageReach, entries: list[EntryPoint]
@@ -30,16 +34,17 @@ def add_lost_files(
     Where an import stops at such a library, that import reports the loss.
     """
     lost = _find_lost_files(environment, reach)
-    path_by_name = {posixpath.basename(path): path for paths in lost.values() for path in paths}
-    entries = [_blame_lost_files(entry, path_by_name) for entry in entries]
+    bundled = _group_bundled_libraries(lost)
+    entries = [_blame_lost_files(environment, entry, bundled) for entry in entries]
 
-    reported: set[str] = set()
+    reported: set[str] = set()  # the paths of lost files, and the names of others
     for entry in entries:
         if entry.kind == "import":
-            reported.update(posixpath.basename(problem.name) for problem in entry.problems)
+            for problem in entry.problems:
+                reported.add(problem.name if problem.owner else posixpath.basename(problem.name))
 
     for distribution, paths in lost.items():
-        if not reported.isdisjoint(map(posixpath.basename, paths)):
+        if not reported.isdisjoint([*paths, *map(posixpath.basename, paths)]):
             continue
 
         # A build for one GPU is missed only on that GPU, so each GPU's are listed apart.
@@ -74,16 +79,32 @@ def _find_lost_files(
     return lost
 
 
-def _blame_lost_files(entry: EntryPoint, path_by_name: dict[str, str]) -> EntryPoint:
+def _group_bundled_libraries(lost: dict[Distribution, list[str]]) -> _Bundled:
+    bundled: _Bundled = {}
+    for distribution, paths in lost.items():
+        for path in filter(is_private, paths):
+            bundled.setdefault(posixpath.basename(path), {})[distribution] = path
+
+    return bundled
+
+
+def _blame_lost_files(
+    environment: PythonEnvironment, entry: EntryPoint, bundled: _Bundled
+) -> EntryPoint:
     """Return an entry point in which a missing library that was bundled counts as lost."""
     blamed: dict[str, Problem] = {}
     others = []
     for problem in entry.problems:
-        path = path_by_name.get(problem.name)
-        if problem.kind == "missing" and path and is_private(path):
-            blamed.setdefault(path, _make_problem(path, problem.consumer))
-        else:
+        copies = bundled.get(problem.name)
+        if problem.kind != "missing" or not copies:
             others.append(problem)
+            continue
+
+        # Several wheels may bundle a library under one name. A file needs that of its own wheel.
+        claims = environment.distributions.claims.get(problem.consumer, [])
+        own = [distribution for distribution, _ in claims if distribution in copies]
+        owner = (own or list(copies))[0]
+        blamed.setdefault(copies[owner], _make_problem(copies[owner], problem.consumer, owner))
 
     if not blamed:
         return entry
@@ -141,15 +162,16 @@ def _make_entry(distribution: Distribution, paths: list[str], reach: PackageReac
     if top_level not in distribution.modules and distribution.modules:
         top_level = distribution.modules[0]
 
+    problems = [_make_problem(path, site, distribution) for path in paths[:MAX_LISTED_FILES]]
     return EntryPoint(
         name=name,
         kind="extension",
         origin="discovered",
         package=top_level,
-        problems=tuple(_make_problem(path, consumer=site) for path in paths[:MAX_LISTED_FILES]),
+        problems=tuple(problems),
         need=reach.find_distribution_need(distribution.name),
     )
 
 
-def _make_problem(path: str, consumer: str) -> Problem:
-    return Problem(kind="missing", consumer=consumer, name=path, detail="installed")
+def _make_problem(path: str, consumer: str, owner: Distribution) -> Problem:
+    return Problem("missing", consumer, name=path, detail="installed", owner=owner.name)

@@ -38,13 +38,16 @@ def _blame(finding: Finding, facts: Facts, history: History) -> Finding:
 
     named = [finding.subject, *finding.paths]
     files = [path for path in dict.fromkeys(named) if path in history.files]
-    if not files:
+    removed = [path for path in dict.fromkeys(named) if path in history.removed]
+    if not files and not removed:
         files = _find_files_by_name(finding, facts, history)
 
     directories = [*finding.paths, *map(posixpath.dirname, files)]
     variables = list(dict.fromkeys([finding.subject, *finding.variables]))
 
-    layers = list(_describe_layers(files, history))[:MAX_LAYERS]
+    removing = _describe_layers("removed", removed, history.removed, history)
+    adding = _describe_layers("added", files, history.files, history)
+    layers = [*removing, *adding][:MAX_LAYERS]
     steps = list(_describe_steps(variables, directories, history))[:MAX_VARIABLES]
     origins = [*layers, *steps]
 
@@ -74,10 +77,12 @@ def _find_files_by_name(finding: Finding, facts: Facts, history: History) -> lis
     return list(dict.fromkeys(files))
 
 
-def _describe_layers(files: list[str], history: History) -> Iterator[_Origin]:
+def _describe_layers(
+    verb: str, files: list[str], layer_by_path: dict[str, int], history: History
+) -> Iterator[_Origin]:
     files_by_layer: dict[int, list[str]] = {}
     for path in files:
-        files_by_layer.setdefault(history.files[path], []).append(path)
+        files_by_layer.setdefault(layer_by_path[path], []).append(path)
 
     total = len(history.layers)
     for number, paths in files_by_layer.items():
@@ -87,7 +92,7 @@ def _describe_layers(files: list[str], history: History) -> Iterator[_Origin]:
         layer = history.layers[number - 1]
         digest = layer.digest[:_SHORT_DIGEST_LENGTH]
 
-        deed = f"added {format_list(paths, most=1)}"
+        deed = f"{verb} {format_list(paths, most=1)}"
         text = f"{number} of {total} ({digest}) {deed}"
         if layer.instruction:
             text += f": {layer.instruction}"

@@ -166,7 +166,16 @@ def explains_import(case: Case, fault: Fault, entry: EntryPoint) -> bool:
         return fault.entry is entry
 
     is_in_process = fault.entry is entry or fault.entry in case.entries_loaded_before(entry)
-    return is_in_process and _is_seen_in_probe(fault, probe)
+    return (is_in_process or _stops_at_lost_file(fault, probe)) and _is_seen_in_probe(fault, probe)
+
+
+def _stops_at_lost_file(fault: Fault, probe: Probe) -> bool:
+    """Return whether an import failed inside a package, naming a file that this package lost."""
+    if fault.outcome is not Outcome.FAIL or fault.problem.absence != "installed":
+        return False
+
+    is_in_package = f"/{fault.entry.package}/" in "".join(probe.frames)
+    return is_in_package and base_name(fault.problem.name) in probe.error
 
 
 def _is_seen_in_probe(fault: Fault, probe: Probe) -> bool:

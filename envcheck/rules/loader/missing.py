@@ -98,6 +98,8 @@ def _describe_missing(case: Case, group: list[Fault]) -> Description:
         message = f"{owner} was not checked for the GPU: {names} {verb} not installed."
         return message, [], 'To require it, set accelerator = "cuda" in a matrix.'
 
+    if first.problem.absence == "installed":
+        return _describe_lost_files(case, group)
     if first.problem.absence is not None:
         return _describe_missing_file(first)
 
@@ -116,8 +118,33 @@ def _name_libraries(problems: list[Problem]) -> tuple[str, str]:
     return names, verb
 
 
+def _describe_lost_files(case: Case, group: list[Fault]) -> Description:
+    """Describe files that are gone. What installed them need not be what fails without them."""
+    lost_by_owner: dict[str, dict[str, None]] = {}  # the paths, as an ordered set
+    for fault in group:
+        owner = fault.problem.owner or fault.entry.package
+        lost_by_owner.setdefault(owner, {})[fault.problem.name] = None
+
+    evidence = []
+    for owner, paths in lost_by_owner.items():
+        distribution = case.facts.python.distribution(owner) if case.facts.python else None
+        metadata = [distribution.location] if distribution else []
+        text = f"{format_list(list(paths), most=1)}, which {owner} installed"
+        evidence.append(line("lost", text, paths=[*paths, *metadata]))
+
+    first = group[0]
+    message = (
+        f"{first.effect}: {base_name(first.problem.name)} was installed, but no longer exists."
+    )
+    fix = (
+        "Keep what was lost when you slim or copy the image. Or install the same release of "
+        f"{format_all(sorted(lost_by_owner))} with --force-reinstall --no-deps."
+    )
+    return message, evidence, fix
+
+
 def _describe_missing_file(fault: Fault) -> Description:
-    """Describe the lack of a script's interpreter, or of one of a package's own files."""
+    """Describe the lack of a script's interpreter, or of a file that a package did not build."""
     problem = fault.problem
     if problem.absence == "interpreter":
         message = f"{fault.effect}: its first line names {problem.name}, which does not exist."
@@ -126,11 +153,6 @@ def _describe_missing_file(fault: Fault) -> Description:
             "installed."
         )
         return message, [file_line("script", problem.consumer)], fix
-
-    if problem.absence == "installed":
-        message = f"{fault.effect}: {problem.name} was installed, but no longer exists."
-        fix = f"Reinstall {fault.entry.package}, and keep its libraries when you slim or copy it."
-        return message, [], fix
 
     message = f"{fault.effect}: {problem.name} was never built."
     fix = f"Install the build dependencies first, then reinstall {fault.entry.package}."

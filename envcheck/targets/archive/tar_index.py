@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import marshal
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envcheck.core.filesystem import DIRECTORY, FILE, LINK, MAX_LINKS
@@ -86,6 +86,8 @@ class Index:
     def __init__(self) -> None:
         self._root = _Directory(_pack(Entry(DIRECTORY)), layer=0)
         self._layer = -1  # the one that is being added
+        # What whiteouts took out of the tree, with the layer of each, by directory and name
+        self._removed: dict[tuple[_Directory, str], list[tuple[_Node, int]]] = {}
         self._memory = 0
         self._entry_count = 0
 
@@ -132,13 +134,20 @@ class Index:
         # The kind is the first field.
         return {name: marshal.loads(_get_record(child))[0] for name, child in node.children.items()}
 
+    def find_removals(self, path: str) -> Iterator[int]:
+        """Yield the layers that removed a path, by itself or with a directory above it."""
+        names = list(filter(None, path.split("/")))
+        for depth, name in enumerate(names):
+            directory = _descend(self._root, names[:depth])
+            if not isinstance(directory, _Directory):
+                return
+
+            for node, layer in self._removed.get((directory, name), []):
+                if _descend(node, names[depth + 1 :]) is not None:
+                    yield layer
+
     def _find_node(self, path: str) -> _Node | None:
-        node: _Node | None = self._root
-        for name in filter(None, path.split("/")):
-            if not isinstance(node, _Directory):
-                return None
-            node = node.children.get(name)
-        return node
+        return _descend(self._root, filter(None, path.split("/")))
 
     def _resolve_hard_link(self, path: str, link: Entry) -> Entry:
         """Return the entry of the file that a hard link leads to, as one of this layer."""
@@ -243,6 +252,8 @@ class Index:
 
                 if _get_last_layer(node) < self._layer:
                     del directory.children[name]
+                    self._removed.setdefault((directory, name), []).append((node, self._layer))
+                    self._memory += _DIRECTORY_COST
                 elif isinstance(node, _Directory):
                     pending.append((node, list(node.children)))
 
@@ -251,6 +262,15 @@ class Index:
         self._entry_count += 1
         if self._memory > MAX_MEMORY or self._entry_count > MAX_ENTRIES:
             raise too_many_files_error()
+
+
+def _descend(top: _Node, names: Iterable[str]) -> _Node | None:
+    node: _Node | None = top
+    for name in names:
+        if not isinstance(node, _Directory):
+            return None
+        node = node.children.get(name)
+    return node
 
 
 def _split_path(path: str) -> tuple[list[str], str]:

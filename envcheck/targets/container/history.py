@@ -60,11 +60,12 @@ def with_layers(
     history: History, facts: Facts, recipe: BuildRecord, files: TarFileSystem | None
 ) -> History:
     """Return the history with the image's layers, and the layer of each file in the facts."""
-    file_layers = _trace_files(facts, files) if files else {}
+    added, removed = _trace_files(facts, files) if files else ({}, {})
     return replace(
         history,
         layers=without_secrets(tuple(_describe_layers(recipe)), recipe.env),
-        files=without_secrets(file_layers, recipe.env),
+        files=without_secrets(added, recipe.env),
+        removed=without_secrets(removed, recipe.env),
     )
 
 
@@ -89,15 +90,18 @@ def _describe_layers(recipe: BuildRecord) -> Iterator[Layer]:
             yield Layer(digest, redact_instruction(instruction, redactor), step=index + 1)
 
 
-def _trace_files(facts: Facts, tree: TarFileSystem) -> dict[str, int]:
-    """Return the layer, counted from 1, of each file that the facts name."""
+def _trace_files(facts: Facts, tree: TarFileSystem) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the layers, counted from 1, that added and that removed the files in the facts."""
     paths = set(_find_paths(encode(facts)))
-    file_layers = {}
+    added = {}
+    removed = {}
     for path in sorted(paths):
         if layer := _find_layer(tree, path):
-            file_layers[path] = layer
+            added[path] = layer
+        elif layer := _find_removing_layer(tree, path):
+            removed[path] = layer
 
-    return file_layers
+    return added, removed
 
 
 def _find_paths(value: object) -> Iterator[str]:
@@ -134,6 +138,16 @@ def _find_layer(tree: TarFileSystem, path: str) -> int | None:
     if name_entry is None or file_entry is None:
         return None
     return max(name_entry.layer, file_entry.layer) + 1
+
+
+def _find_removing_layer(tree: TarFileSystem, path: str) -> int | None:
+    """Return the layer, counted from 1, that removed a path for good."""
+    if tree.realpath(path):
+        return None
+
+    directory, name = posixpath.split(path)
+    real_path = posixpath.join(tree.realpath(directory) or directory, name)
+    return max((layer + 1 for layer in tree.index.find_removals(real_path)), default=None)
 
 
 def _find_package_metadata(tree: TarFileSystem, directory: str) -> Entry | None:

@@ -222,7 +222,7 @@ class TestLostFiles:
         for path in root.below("loader.libs"):
             root.at(path).unlink()
         subject = ", ".join(sorted(names))
-        root.judge().only("fail", "library-missing", subject, "Reinstall loader")
+        root.judge().only("fail", "library-missing", subject, "release of loader")
 
 
 class TestLibrariesOpenedByName:

@@ -13,6 +13,7 @@ from envcheck.core.redaction import Redactor
 from envcheck.rules.engine.layer_blame import blame_layers
 from envcheck.targets.container.history import BuildRecord, trace_history
 from envcheck.targets.container.instructions import normalise_instruction, redact_instruction
+from tests.support.archives import files_of, saved, tar, write
 
 SECRET = "hunter2222"
 
@@ -133,3 +134,29 @@ def test_a_finding_without_a_path_is_traced_by_name(subject, outcome, expected):
 
 def test_an_instruction_of_nothing_but_blanks():
     assert redact_instruction(" " * 5000, Redactor()) == ""
+
+
+@pytest.mark.parametrize(
+    ("later_layers", "expected"),
+    [
+        ([{"a/.wh.x": ""}], "2 of 2 (sha256:2) removed"),
+        ([{}, {".wh.a": ""}], "3 of 3 (sha256:3) removed"),
+        ([{"a/.wh..wh..opq": ""}], "2 of 2 (sha256:2) removed"),
+        ([{".wh.a": ""}, {"a/x": "2"}, {"a/.wh.x": ""}], "4 of 4 (sha256:4) removed"),
+        ([{".wh.a": ""}, {"a/y": "2"}, {"a/.wh.x": ""}], "2 of 4 (sha256:2) removed"),
+        ([{".wh.a": ""}, {"a/x": "2"}], "3 of 3 (sha256:3) added"),
+    ],
+)
+def test_a_file_that_is_gone_is_traced_to_the_layer_that_removed_it(
+    tmp_path, later_layers, expected
+):
+    layers = [tar(layer) for layer in [{"a/x": "1"}, *later_layers]]
+    digests = [f"sha256:{number}" for number in range(1, len(layers) + 1)]
+    facts = Facts(env={"GONE": "/a/x", "NEVER_THERE": "/a/z"})
+
+    with files_of(write(tmp_path / "image", saved(layers), "folder")) as tree:
+        history = trace_history(facts, Plan(), BuildRecord([], {}, digests), tree)
+
+    finding = Finding("rule", "it", Outcome.FAIL, "", paths=("/a/x", "/a/z"))
+    (found,) = blame_layers([finding], replace(facts, history=history))
+    assert found.evidence == (f"layer    {expected} /a/x",)
