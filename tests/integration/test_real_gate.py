@@ -22,6 +22,14 @@ from tests.support.registry import registry
 
 pytestmark = pytest.mark.integration
 
+# The end of a client that tells of a moved tag only once the push is over
+ANSWERS_AFTER_THE_PUSH = """
+status=$?
+[ "$1" = push ] && touch pushed
+while [ "$1" = image ] && [ -d moved ] && [ ! -e pushed ]; do sleep 0.1; done
+exit $status
+"""
+
 
 def test_a_tag_that_moves_as_docker_begins_to_push_is_noticed_and_set_right(
     lab, monkeypatch, capsys
@@ -48,9 +56,9 @@ def test_an_unchecked_image_is_named_even_if_it_cannot_be_replaced(lab, monkeypa
     run("docker", "tag", lab.good, lab.name)
     moving_the_tag(lab, monkeypatch, before="push")
     client = Path("bin/docker")
-    too_late = '[ "$1" = image ] && [ -d moved ] && [ ! -d waited ] && mkdir waited && sleep 5\n'
     fails = '[ "$1" = push ] && [ -d moved ] && exit 1\n'
-    client.write_text(client.read_text().replace("sh\n", "sh\n" + too_late + fails, 1))
+    script = client.read_text().replace("sh\n", "sh\n" + fails, 1).replace("\nexec ", "\n")
+    client.write_text(script + ANSWERS_AFTER_THE_PUSH)
     assert lab.push() == 3
     image, digest = lab.arrived()
     assert (image, f"{digest} was pushed unchecked" in capsys.readouterr().err) == (
