@@ -21,6 +21,7 @@ _LEADING_NUMBERS = re.compile(rf"\s*(?:[0-9]+:(?=[0-9]))?[vV]?({_DOTTED})")
 _CLAUSE = re.compile(rf"(==|!=|~=|<=|>=|<|>|=)?v?({_DOTTED})((?:\.[x*])*)", re.IGNORECASE)
 # One part of a range of names: "*", or else an operator and a name, which are the groups
 _NAME_CLAUSE = re.compile(r"\s*(?:\*|(!=|={0,3})\s*([a-z][\w-]*))\s*")
+_TRAILING_ZEROS = re.compile(r"(?:\.0)+(?!\.?[0-9])")  # the ".0" of 2.7.0 and of 2.7.0rc1
 _SPACE_AFTER_OPERATOR = re.compile(r"(?<=[<>=~^])\s+")
 _TYPOGRAPHIC_SIGNS = str.maketrans(
     {"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u2013": "-", "\u2014": "-"}
@@ -182,8 +183,15 @@ class Range:
 
 
 def _is_exactly(version: str, exact: str) -> bool:
+    if not exact.endswith(ANY_BUILD):
+        return version == exact
+    return _name_release(version) == _name_release(exact)
+
+
+def _name_release(version: str) -> str:
+    """Return a version without its build, spelled so that 2.7rc1 and 2.7.0rc1 are the same."""
     without_build = version.partition("+")[0]
-    return exact in (version, without_build + ANY_BUILD)
+    return _TRAILING_ZEROS.sub("", without_build)
 
 
 def _make_span(prefix: tuple[int, ...]) -> _Span:
