@@ -63,7 +63,6 @@ def collect(tree: FileSystem, launch: Launch, plan: Plan, progress: Callable[[st
         tier=plan.tier,
         env=kept_variables(launch.env, plan.variables),
         variables=plan.variables,
-        files=search_files(context.tree, context.plan.files),
         activation=activation,
         job=finish_job(context),
     )
@@ -119,6 +118,7 @@ def _examine_target(context: TargetContext, route: Route) -> Facts:
         default_simulation=stack.simulation,
         python_environment=stack.environment,
         entries=entries,
+        files=search_files(context.tree, context.plan.files),
         package_reach=stack.package_reach,
     )
     subjects = _collect_subjects(collector, head_start)
@@ -143,6 +143,7 @@ def _examine_target(context: TargetContext, route: Route) -> Facts:
         other_python=other_python,
         entry_points=tuple(entries),
         reach=reach,
+        files=collector.files,
         rehearsal=stack.rehearsal,
         components=components,
         gaps=tuple(context.gaps),

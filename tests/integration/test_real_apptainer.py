@@ -364,7 +364,7 @@ def test_files_are_found_in_directories_that_a_container_hides(box, tmp_path, ti
         verdict.has("fail", "file", "/srv/private/id_*", "/srv/private/id_rsa")
         for pattern in ("/**/*.absent", "/**/*envcheck*", "/tmp/*", "/**/95-site.sh"):
             verdict.has("pass", "file", pattern)
-        verdict.has("fail" if tier == "exec" else "pass", "file", "/opt/model.bin")
+        verdict.has("fail", "file" if tier == "exec" else "apptainer-access", "/opt/model.bin")
 
 
 def test_files_of_an_image_with_an_overlay_are_found_or_doubted(box, tmp_path):

@@ -67,6 +67,8 @@ class Apptainer:
     skipped: tuple[Skipped, ...] = ()
     lost: tuple[Lost, ...] = ()
     barriers: tuple[Barrier, ...] = ()
+    # By its path, each match of the matrix's [files] that another user cannot reach
+    file_barriers: dict[str, Barrier] = field(default_factory=dict)
     unseen: dict[str, str] = field(default_factory=dict)  # paths whose mode is not known, and why
     damaged: tuple[str, ...] = ()  # the first files that could not be read for an I/O error
     user_site: bool = False  # the job's Python would import from the caller's ~/.local

@@ -15,6 +15,7 @@ from envcheck.core.components.packages import Packages
 from envcheck.core.components.versions import VersionReader
 from envcheck.core.context import TargetContext
 from envcheck.core.facts.components import Installation
+from envcheck.core.facts.files import FileSearch
 from envcheck.core.facts.loading import EntryPoint
 from envcheck.core.facts.target import Measurement
 from envcheck.core.formats.sonames import stem
@@ -47,6 +48,7 @@ class CollectorContext:
     default_simulation: LoadSimulation
     python_environment: PythonEnvironment | None
     entries: list[EntryPoint]
+    files: dict[str, FileSearch]  # what each pattern of the matrix's [files] matches
     package_reach: PackageReach | None = None
 
     # Collectors fill these two. The installations are of components whose source is "subject".

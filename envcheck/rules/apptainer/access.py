@@ -42,9 +42,26 @@ def _judge_access(case: Case, apptainer: Apptainer, host: Host | None) -> Iterat
     for barrier in barriers:
         yield _report_barrier(case, barrier, host)
 
-    if not barriers and not apptainer.unseen:
+    file_barriers = _list_barriers_to_required_files(case, apptainer)
+    for barrier in file_barriers:
+        yield _report_required_file(barrier, host)
+
+    if not barriers and not file_barriers and not apptainer.unseen:
         message = "Any user can read what the entry points load."
         yield finding("files", Outcome.PASS, message, host=host)
+
+
+def _list_barriers_to_required_files(case: Case, apptainer: Apptainer) -> list[Barrier]:
+    """Return a barrier for each required pattern of which the job can reach no match."""
+    barriers = []
+    for pattern, search in case.facts.files.items():
+        if not case.matrix.files.get(pattern) or not search.matches:
+            continue
+
+        if all(path in apptainer.file_barriers for path in search.matches):
+            barriers.append(apptainer.file_barriers[search.matches[0]])
+
+    return list(dict.fromkeys(barriers))
 
 
 def _report_unseen(reasons_by_path: dict[str, str], host: Host | None) -> Finding:
@@ -70,6 +87,17 @@ def _report_barrier(case: Case, barrier: Barrier, host: Host | None) -> Finding:
         outcome=choose_outcome(case, entries),
         message=f"Under Apptainer, {format_list(labels)} will fail: {cause}.",
         evidence=[file_line("needs", barrier.file)],
+        fix=fix,
+        host=host,
+    )
+
+
+def _report_required_file(barrier: Barrier, host: Host | None) -> Finding:
+    cause, fix = _explain_barrier(barrier)
+    return finding(
+        subject=barrier.file,
+        outcome=Outcome.FAIL,
+        message=f"Under Apptainer, the job cannot reach a file that the matrix requires: {cause}.",
         fix=fix,
         host=host,
     )

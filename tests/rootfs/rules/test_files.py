@@ -4,7 +4,8 @@ import pytest
 
 from envcheck.errors import UsageError
 from envcheck.run.options import Options
-from tests.support.apptainer import judge
+from tests.support.apptainer import HOST, judge, sandbox
+from tests.support.apptainer import no_apptainer as no_apptainer
 from tests.support.files import Files
 from tests.support.needs import need_root
 
@@ -65,6 +66,7 @@ def test_a_directory_that_is_closed_to_the_job_is_still_searched(root):
         ("My_Trainer=1.2", True),
         ("my-trainer==v1.2.0rc1", True),
         ("my-trainer=v1.2.0-rc.1", True),
+        ("my-trainer=1.2rc1", True),
         ("my-trainer >= 1.1, <2", True),
         ("my-trainer=1.2.0rc2", False),
         ("my-trainer=1.3", False),
@@ -123,3 +125,34 @@ def test_a_read_only_host_hides_no_file_in_tmp(root, tier):
 
     root.write("/tmp/deploy.key")
     root.judge(matrix, tier).only("fail", "file", "/**/*.key", "/tmp/deploy.key")
+
+
+@pytest.mark.parametrize(
+    ("path", "barrier"), [("/srv/private/model.bin", "/srv/private"), ("/tmp/model.bin", "/tmp")]
+)
+def test_a_required_file_must_be_within_reach_of_whoever_calls_apptainer(root, path, barrier):
+    root.write("/srv/private/model.bin")
+    root.write(path)
+    root.link("/opt/model.bin", path)
+    root.at("/srv/private").chmod(0o700)
+    root.env["PYTHONNOUSERSITE"] = "1"
+    matrix = '[files]\n"/opt/model.bin" = true\n'
+
+    root.judge(matrix).is_clean()
+    root.judge(matrix, hosts=HOST).only("fail", "apptainer-access", "/opt/model.bin", barrier)
+    sandbox(root).judge(matrix).only("fail", "apptainer-access", "/opt/model.bin", barrier)
+
+
+def test_apptainer_needs_one_match_within_reach_and_none_of_a_forbidden_file(root):
+    for path in ("/srv/private/model.bin", "/srv/public/model.bin", "/srv/private/id_rsa"):
+        root.write(path)
+    root.at("/srv/private").chmod(0o700)
+    matrix = """
+        [files]
+        "/srv/*/model.bin" = true
+        "/srv/private" = true
+        "/tmp" = true
+        "/**/id_rsa" = false
+    """
+
+    sandbox(root).judge(matrix).only("fail", "file", "/**/id_rsa")

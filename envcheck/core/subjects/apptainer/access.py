@@ -65,6 +65,18 @@ class AccessChecker:
             for barrier in barriers.values()
         )
 
+    def find_file_barriers(self) -> dict[str, Barrier]:
+        """Return the barrier above each match of the matrix's [files] that has one."""
+        barriers = {}
+        for search in self._collector.files.values():
+            for path in search.matches:
+                barrier = self._find_barrier(path, permissions=0)
+                # A directory that is itself closed or covered still exists for the job.
+                if barrier and barrier.path != self._tree.realpath(path):
+                    barriers[path] = barrier
+
+        return barriers
+
     def _required_access(self, entry: EntryPoint) -> Iterator[tuple[str, int]]:
         """Yield each path, as the job names it, with the permissions that the job needs on it."""
         if entry.path is None:

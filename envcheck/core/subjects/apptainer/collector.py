@@ -41,6 +41,7 @@ def collect_apptainer(collector: CollectorContext) -> Apptainer | None:
         skipped=find_skipped_scripts(context, env, python),
         lost=find_lost_files(collector, env),
         barriers=access.find_barriers(),
+        file_barriers=access.find_file_barriers(),
         unseen=access.unseen,
         damaged=tuple(context.tree.damaged[:MAX_EXAMPLES]),
         user_site=_has_user_site(collector, env),
