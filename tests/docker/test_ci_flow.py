@@ -54,6 +54,7 @@ def name_the_cache():
     return step.outputs.get("key")
 
 
+@pytest.mark.integration
 def test_the_action_marks_the_line_and_then_tags_the_repaired_image(lab):
     image = f"{lab.address}/action"
     assert name_the_cache() is None

@@ -18,7 +18,8 @@ def describe(verdict):
     return [(f.rule, f.subject, f.outcome, f.host, f.message) for f in findings]
 
 
-@pytest.mark.parametrize("is_broken", [pytest.param(False, marks=pytest.mark.integration), True])
+@pytest.mark.integration
+@pytest.mark.parametrize("is_broken", [False, True])
 def test_the_static_findings_are_the_same(images, tmp_path, is_broken):
     root = Root(tmp_path)
     layer = Files(tmp_path / "layer", root.site)

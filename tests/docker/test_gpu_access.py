@@ -27,7 +27,8 @@ def judged(tmp_path, *arguments):
     return status, report["targets"][0]["tier"], gpu["outcome"], gpu["message"]
 
 
-@pytest.mark.parametrize("configured", [False, pytest.param(True, marks=pytest.mark.integration)])
+@pytest.mark.integration
+@pytest.mark.parametrize("configured", [False, True])
 def test_a_host_without_the_nvidia_runtime_is_told_so(machine, tmp_path, configured):
     if os.path.exists("/proc/driver/nvidia/version"):
         pytest.skip("this engine may really have GPUs to pass on")

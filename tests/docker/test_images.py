@@ -161,6 +161,7 @@ def test_a_full_disk(images, monkeypatch):
         target.gather(Plan())
 
 
+@pytest.mark.integration
 def test_a_venv_is_activated_or_named(venv):
     target = open_target(venv)
     facts = target.gather(EXEC)
@@ -205,6 +206,7 @@ def test_an_application_entrypoint_is_not_run(images):
     assert target.run(["ls", "/app"]).stdout == "check.py\ntrain.py\n"
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("init", [(), ("--init",)])
 def test_a_running_container_has_its_main_processs_environment(images, venv, init):
     options = ["--read-only", "--user=nobody", *init]

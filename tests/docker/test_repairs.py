@@ -21,6 +21,7 @@ def test_a_venv_off_the_path(image):
     assert image.check_repair("job-start") == ['ENV PATH="/opt/venv/bin:$PATH"']
 
 
+@pytest.mark.integration
 def test_a_library_off_the_search_path_for_a_user_who_is_not_root(image):
     image.library("/opt/fast/lib/libfast.so.1.2", ["fast"])  # without the link of its soname
     image.native_package(FAST)

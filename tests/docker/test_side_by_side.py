@@ -6,10 +6,12 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.support.processes import ask, containers, eventually, is_alive
 
 
+@pytest.mark.integration
 def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
     stuck = {"/app/stuck.py": "import os; os.system('sleep 999')"}
     names = [

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import pytest
+
 from envcheck.cli.main import main
 from tests.support.user_tests import here as here
 
 
+@pytest.mark.integration
 def test_a_failing_test_shows_no_secret_of_the_image_even_without_its_name(
     images, tmp_path, capsys
 ):

@@ -42,6 +42,7 @@ def checkpoint(root, folder, version):
     root.library(f"{folder}/libcheckpoint.so.3", text=f"checkpoint library {version}")
 
 
+@pytest.mark.integration
 def test_a_component_reaches_the_collector_in_the_target_and_init(example, root, tmp_path):
     need_sandbox()
     checkpoint(root, "/opt/site/lib", "3.2.1")

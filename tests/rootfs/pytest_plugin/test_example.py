@@ -34,6 +34,7 @@ def run(directory, *words):
     return done.returncode, outcomes
 
 
+@pytest.mark.integration
 def test_under_pytest_from_a_directory_below_its_settings(project, root):
     options = [f"--envcheck={root.folder}", "--envcheck-require=trainer=1.4"]
 

@@ -77,6 +77,7 @@ def test_a_failure_is_selected_by_its_rule(pytester, target):
     result.stdout.fnmatch_lines(["*NCCL 2.14.3 lacks*", "fix*Remove /opt/conda/lib*"])
 
 
+@pytest.mark.integration
 def test_warnings_are_shown_and_fail_under_strict(pytester, target):
     warned = (target, "--envcheck-env=LD_LIBRARY_PATH=/x:")
     result = pytester.runpytest_subprocess(*warned)

@@ -30,6 +30,7 @@ def test_an_error_in_one_job_ends_the_processes_of_the_others():
     assert statuses == [-signal.SIGTERM]
 
 
+@pytest.mark.integration
 def test_saved_facts_reach_the_workers_and_commands_are_skipped(pytester):
     path = fleet.as_one_file(
         pytester.path / "c.json", {1: fleet.node(1), 2: fleet.node(2, driver="550.90")}

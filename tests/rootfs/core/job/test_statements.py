@@ -20,6 +20,7 @@ def judge(root, source):
     return root.judge(JOB, tier="exec")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("others", ["", "import plots\n"])
 def test_a_name_that_a_package_lacks(root, others):
     judge(root, f"{others}from models import Encoder").is_clean()
@@ -64,6 +65,7 @@ def test_a_name_that_may_need_a_gpu_is_not_checked(root, source):
     verdict.has("skip", "job-start", "job", "from models import Kernel")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "setting",
     [

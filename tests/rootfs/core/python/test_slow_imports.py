@@ -13,6 +13,7 @@ RETRYING = (
 )
 
 
+@pytest.mark.integration
 def test_one_that_is_still_loading_is_unknown_and_stops_the_run(root):
     for number in range(200):
         root.write(f"trainer/m{number}.py")

@@ -34,6 +34,7 @@ def double(root):
     return root
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", WHEELS)
 def test_a_real_mpi_passes_among_a_cluster_s_settings_and_fails_under_the_other_launcher(
     root, name
@@ -218,6 +219,7 @@ def test_torchs_ranks_run_once_and_do_not_wait_for_other_imports(root):
     assert not verdict.complaints, verdict
 
 
+@pytest.mark.integration
 def test_horovod_and_one_finding_where_its_mpi_is_the_cause(double):
     stacks.torch(double, None, source=TENSOR)
     double.extension(

@@ -92,6 +92,7 @@ def test_one_gpu_is_reported_as_one_gpu(nccl):
     assert bandwidths(verdict) == []
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("fault", "words"),
     [

@@ -105,6 +105,7 @@ def test_an_import_that_asks_for_the_name_of_a_user_with_no_account(root):
     assert failures(verdict) == [("python-import", "nameless")]
 
 
+@pytest.mark.integration
 @pytest.mark.usefixtures("either_sandbox")
 def test_exec_really_runs_as_the_host_does(root):
     root.package("trainer", source=EXPECTS_A_LOCKED_CONTAINER)

@@ -41,6 +41,7 @@ def test_of_many_copies_the_first_are_kept_and_a_configured_one_is_among_them(ro
     assert problem.passed == {"/opt/copy0/libfast.so.1": "uncached"}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_build_for_newer_cpus_is_found_and_comes_first(root, tier, cached):
     matrix = stacks.needing(root, NEEDS)
@@ -121,6 +122,7 @@ def test_a_dangling_link_that_nothing_needs_only_warns(root):
     root.judge().only("warn", "link-dangling", "libibverbs.so", "libibverbs.so.1.11.32.1")
 
 
+@pytest.mark.integration
 def test_make_install_without_ldconfig(root, tier):
     root.library("/usr/local/lib/libfast.so.1.0", ["fast"])
     root.judge(tier=tier).only(

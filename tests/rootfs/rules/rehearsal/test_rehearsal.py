@@ -121,6 +121,7 @@ def test_a_hang_costs_one_unknown_and_leaves_no_process(root):
     assert ["sleep", "987.654"] not in commands
 
 
+@pytest.mark.integration
 def test_what_stops_one_import_hides_no_other_fault(root):
     root.package("aborts", source=f"import os\ndef on_gpu(sm): os.abort()\n{ASKS_THE_DRIVER}")
     install(root, "subprocess.run(['sleep', '60']) if sm == 90 else __import__('gone')")
