@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,12 @@ import pytest
 
 from tests.support.images import Images
 from tests.support.roots import Root
+
+
+@pytest.fixture(autouse=True)
+def _allow_interrupts() -> None:
+    """A shell's background job ignores SIGINT, and so would each process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -18,12 +18,10 @@ def test_ctrl_c_ends_every_target_and_leaves_no_container(images, tmp_path):
         images.derive("bookworm", stuck, env={"PYTHONPATH": "/app", "N": str(n)}) for n in range(2)
     ]
     (tmp_path / "m.toml").write_text('schema = 1\nimports = ["stuck"]')
-    start = "import runpy, signal; signal.signal(2, signal.default_int_handler); "
-    start += "runpy.run_module('envcheck', run_name='__main__')"
     argv = [
         sys.executable,
-        "-c",
-        start,
+        "-m",
+        "envcheck",
         "validate",
         *names,
         "--matrix",

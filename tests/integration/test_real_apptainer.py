@@ -257,10 +257,7 @@ def test_nothing_is_left_after_a_signal(box, tmp_path, temp, number, place):
         box.write(f"{ENV}/90-environment.sh", ALONE + "sleep 600")
     path, mounts = packed(box), Path("/proc/self/mounts").read_text()
     with psutil.Popen(
-        [sys.executable, "-m", "envcheck", "validate", path],
-        stdout=subprocess.DEVNULL,
-        # A shell's background job ignores SIGINT, and so do its children.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [sys.executable, "-m", "envcheck", "validate", path], stdout=subprocess.DEVNULL
     ) as process:
         _wait(lambda: any(child.name() == "sleep" for child in process.children(recursive=True)))
         children = process.children(recursive=True)

@@ -230,10 +230,7 @@ def test_no_job_is_left(slurm, number, state):
     )
     words = ("validate", "slurm://n1", f"--matrix={matrix}", "--engine-option=--immediate=600")
     with subprocess.Popen(
-        [*slurm.enter, sys.executable, "-m", "envcheck", *words],
-        env=slurm.env,
-        # A shell's background job ignores SIGINT, and so do its children.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [*slurm.enter, sys.executable, "-m", "envcheck", *words], env=slurm.env
     ) as process:
         until(lambda: state in slurm.jobs() and (others or (slurm.folder / str(number)).exists()))
         process.send_signal(number)

@@ -11,11 +11,10 @@ from envcheck.targets.container.engine import PID_LABEL
 from tests.support.images import run
 
 START = """
-import signal, sys, time
+import sys, time
 from envcheck.core.plan import Plan
 from envcheck.targets.schemes import open_target
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 target = open_target(sys.argv[1])
 """
 WORK = {

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
@@ -163,7 +162,6 @@ def test_ctrl_c_in_a_test_leaves_no_verdict():
         capture_output=True,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
     assert (done.returncode, os.listdir("out")) == (130, [])

@@ -23,11 +23,6 @@ from tests.support.archives import judge, tar
 from tests.support.platforms import error, root
 from tests.support.scripted_registry import server as server
 
-# A shell's background job inherits that Ctrl-C is ignored.
-INTERRUPTIBLE = """import runpy, signal
-signal.signal(signal.SIGINT, signal.default_int_handler)
-runpy.run_module("envcheck", run_name="__main__")"""
-
 
 @pytest.fixture
 def directory(tmp_path):
@@ -187,7 +182,7 @@ def test_what_an_ended_run_leaves_is_removed_and_a_living_runs_is_not(
             may_answer.wait(60)
 
     server.script = stall
-    argv = [sys.executable, "-c", INTERRUPTIBLE, "validate", name]
+    argv = [sys.executable, "-m", "envcheck", "validate", name]
     with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as run:
         try:
             assert has_asked.wait(60)
